@@ -1,0 +1,55 @@
+// Package v1alpha1 names what davit adds to the operators.coreos.com API.
+package v1alpha1
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Prefix starts each of davit's labels and annotations.
+const Prefix = "davit.dev/"
+
+// The conditions that davit adds to a Subscription. Observed and Ready are
+// there from the first status write; the others are True or absent.
+const (
+	// ConditionObserved ties the status to a spec. See ObservedMessage.
+	ConditionObserved = "Observed"
+	// ConditionReady is True while the installed version runs.
+	ConditionReady = "Ready"
+	// ConditionBlocked means that an install or upgrade cannot proceed. Its
+	// reason is a finding's code, and its message the whole chain of causes.
+	ConditionBlocked = "Blocked"
+	// ConditionStalled repeats Blocked for kstatus.
+	ConditionStalled = "Stalled"
+	// ConditionUpgradeHeld means that a newer version waits on approval, or on
+	// what its reason names.
+	ConditionUpgradeHeld = "UpgradeHeld"
+)
+
+// Reasons of the Ready condition. While it is False its message says what is awaited.
+const (
+	ReasonRunning    = "Running"
+	ReasonInstalling = "Installing"
+	ReasonBlocked    = "Blocked"
+	// ReasonRequiresApproval is also a reason of UpgradeHeld.
+	ReasonRequiresApproval = "RequiresApproval"
+)
+
+// ObservedMessage is the message of the Observed condition of a status that
+// describes this Subscription as it is now. The Subscription CRD has no
+// observedGeneration, and annotations do not raise the generation.
+func ObservedMessage(sub metav1.Object) string {
+	h := sha256.New()
+	annotations := sub.GetAnnotations()
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		if strings.HasPrefix(key, Prefix) {
+			h.Write(fmt.Appendf(nil, "%q=%q\n", key, annotations[key]))
+		}
+	}
+	return fmt.Sprintf("generation %d, annotations %x", sub.GetGeneration(), h.Sum(nil)[:6])
+}

@@ -1,0 +1,82 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/operator-framework/api/crds"
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// OLMGroup is the API group that davit serves in OLM's place.
+const OLMGroup = "operators.coreos.com"
+
+// olmKinds are OLM's CRDs. Each is parsed only if it has to be created.
+var olmKinds = []struct {
+	kind, plural string
+	load         func() *apiextensionsv1.CustomResourceDefinition
+}{
+	{"CatalogSource", "catalogsources", crds.CatalogSource},
+	{"ClusterServiceVersion", "clusterserviceversions", crds.ClusterServiceVersion},
+	{"InstallPlan", "installplans", crds.InstallPlan},
+	{"OLMConfig", "olmconfigs", crds.OLMConfig},
+	{"Operator", "operators", crds.Operator},
+	{"OperatorCondition", "operatorconditions", crds.OperatorCondition},
+	{"OperatorGroup", "operatorgroups", crds.OperatorGroup},
+	{"Subscription", "subscriptions", crds.Subscription},
+}
+
+// Bootstrap creates OLM's CRDs and the given namespaces where they are
+// missing, and returns once the kinds are served. It changes nothing that exists.
+func Bootstrap(ctx context.Context, c client.Client, namespaces ...string) error {
+	for _, name := range namespaces {
+		gvk := corev1.SchemeGroupVersion.WithKind("Namespace")
+		err := createMissing(ctx, c, gvk, name, func() client.Object {
+			return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	for _, k := range olmKinds {
+		gvk := apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")
+		if err := createMissing(ctx, c, gvk, k.plural+"."+OLMGroup, func() client.Object { return k.load().DeepCopy() }); err != nil {
+			return err
+		}
+	}
+	for _, k := range olmKinds {
+		// Discovery cannot be watched.
+		err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+			_, err := c.RESTMapper().RESTMapping(schema.GroupKind{Group: OLMGroup, Kind: k.kind})
+			if meta.IsNoMatchError(err) {
+				return false, nil
+			}
+			return err == nil, err
+		})
+		if err != nil {
+			return fmt.Errorf("waiting for the cluster to serve %s.%s: %w", k.plural, OLMGroup, err)
+		}
+	}
+	return nil
+}
+
+func createMissing(ctx context.Context, c client.Client, gvk schema.GroupVersionKind, name string, build func() client.Object) error {
+	existing := &metav1.PartialObjectMetadata{}
+	existing.SetGroupVersionKind(gvk)
+	err := c.Get(ctx, client.ObjectKey{Name: name}, existing)
+	if apierrors.IsNotFound(err) {
+		err = client.IgnoreAlreadyExists(c.Create(ctx, build()))
+	}
+	if err != nil {
+		return fmt.Errorf("ensuring %s %s: %w", gvk.Kind, name, err)
+	}
+	return nil
+}

@@ -1,0 +1,27 @@
+// Package cluster is how the manager meets the API server: the kinds it knows,
+// the CRDs it needs, and the facts it reads.
+package cluster
+
+import (
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
+)
+
+// NewScheme returns every kind that the manager reads or writes by its Go type.
+func NewScheme() *runtime.Scheme {
+	scheme := runtime.NewScheme()
+	builder := runtime.NewSchemeBuilder(
+		clientgoscheme.AddToScheme,
+		apiextensionsv1.AddToScheme,
+		apiregistrationv1.AddToScheme,
+		v1alpha1.AddToScheme,
+		operatorsv1.AddToScheme,
+	)
+	utilruntime.Must(builder.AddToScheme(scheme))
+	return scheme
+}

@@ -1,0 +1,1 @@
+updateGraph: replaces-mode

@@ -1,0 +1,79 @@
+// Package manifest turns YAML or JSON files into JSON documents, with the
+// meaning that kubectl gives them.
+package manifest
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strings"
+)
+
+// Documents returns the documents of a YAML or JSON file in the form of
+// Encode. Empty documents are left out, and a List gives its items.
+func Documents(data []byte) ([]json.RawMessage, error) {
+	values, err := Values(data)
+	if err != nil {
+		return nil, err
+	}
+	docs := make([]json.RawMessage, len(values))
+	for i, value := range values {
+		if docs[i], err = Encode(value); err != nil {
+			return nil, err
+		}
+	}
+	return docs, nil
+}
+
+// Values is Documents for callers that edit or pick: it returns them decoded,
+// with objects as map[string]any and lists as []any.
+func Values(data []byte) ([]any, error) {
+	text, err := toText(data)
+	if err != nil {
+		return nil, err
+	}
+	docs, err := parse(text)
+	if err != nil {
+		return nil, err
+	}
+	var values []any
+	for _, doc := range docs {
+		values = appendItems(values, doc)
+	}
+	return values, nil
+}
+
+// Encode returns compact JSON with sorted keys, so that the same content gives
+// the same bytes however it was saved.
+func Encode(value any) (json.RawMessage, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return nil, fmt.Errorf("has no JSON form: %w", err)
+	}
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), nil
+}
+
+// appendItems appends doc, or what it wraps if it is a List.
+func appendItems(values []any, doc any) []any {
+	if doc == nil {
+		return values
+	}
+	object, _ := doc.(map[string]any)
+	kind, _ := object["kind"].(string)
+	itemKind, namedList := strings.CutSuffix(kind, "List")
+	items, hasItems := object["items"].([]any)
+	emptyList := kind == "List" && object["items"] == nil
+	if !emptyList && (!namedList || !hasItems) {
+		return append(values, doc)
+	}
+	for _, item := range items {
+		// The API server leaves the type out of the items of a typed list.
+		if fields, ok := item.(map[string]any); ok && itemKind != "" && fields["kind"] == nil {
+			fields["kind"], fields["apiVersion"] = itemKind, object["apiVersion"]
+		}
+		values = appendItems(values, item)
+	}
+	return values
+}

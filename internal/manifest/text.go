@@ -1,0 +1,50 @@
+package manifest
+
+import (
+	"bytes"
+	"fmt"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	// MaxSize bounds a file, and the text that its aliases expand to. The API
+	// server takes no object over 3 MiB.
+	MaxSize = 16 << 20
+	// maxValues bounds the parser's memory, which follows the number of values
+	// and not of bytes. A CRD of 2.5 MB has under 100,000.
+	maxValues = 1_000_000
+)
+
+// ErrTooLarge is returned for a file over MaxSize.
+var ErrTooLarge = fmt.Errorf("is larger than the limit of %d MiB", MaxSize>>20)
+
+// toText returns data as UTF-8 without a byte order mark, if it is within the limits.
+func toText(data []byte) ([]byte, error) {
+	if len(data) > MaxSize {
+		return nil, ErrTooLarge
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, fmt.Errorf("is not text: %w", err)
+	}
+	if !utf8.Valid(text) {
+		valid := bytes.IndexRune(text, utf8.RuneError)
+		return nil, fmt.Errorf("line %d: not valid UTF-8", lineAt(text, valid))
+	}
+	// Each value but the first comes after one of these.
+	values := 0
+	for _, mark := range []string{"\n", "\r", ",", "[", "{", "- ", "? "} {
+		values += bytes.Count(text, []byte(mark))
+	}
+	if values-bytes.Count(text, []byte("\r\n")) > maxValues {
+		return nil, fmt.Errorf("has more than the limit of %d lines and list items", maxValues)
+	}
+	return text, nil
+}
+
+func lineAt(text []byte, offset int) int {
+	return 1 + bytes.Count(text[:min(offset, len(text))], []byte("\n"))
+}

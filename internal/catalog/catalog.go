@@ -15,7 +15,7 @@ type Catalog struct {
 	// Packages are sorted by name.
 	Packages []*Package
 	// Problems tell what was dropped while loading and why, in a stable order.
-	// Warnings tell of content that loaded all the same.
+	// Warnings tell of content that loaded all the same, and come last.
 	Problems []Problem
 }
 
@@ -45,7 +45,8 @@ type Channel struct {
 	// off the replaces chain) by falling version.
 	Entries []*Entry
 	// Order runs from the head down the replaces chain, without skipped
-	// entries. It is never empty.
+	// entries. It is never empty. It runs on past a dropped bundle, so
+	// neighbours need not have an edge between them.
 	Order       []*Entry
 	Deprecation string
 }
@@ -56,6 +57,9 @@ type Entry struct {
 	Replaces  string
 	Skips     []string
 	SkipRange string
+
+	// inRange is SkipRange as Build parsed it, or nil where that is no edge.
+	inRange semver.Range
 }
 
 // Bundle is what the resolver knows of one operator version.
@@ -91,6 +95,12 @@ const (
 	PropertyLabelRequired   = "olm.label.required"
 	PropertyConstraint      = "olm.constraint"
 	PropertyDeprecated      = "olm.deprecated"
+)
+
+// The property types that hold content, and so stay out of the index.
+const (
+	PropertyBundleObject = "olm.bundle.object"
+	PropertyCSVMetadata  = "olm.csv.metadata"
 )
 
 // GVK is the value of olm.gvk and olm.gvk.required.

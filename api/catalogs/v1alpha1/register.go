@@ -11,3 +11,6 @@ func AddToScheme(scheme *runtime.Scheme) error {
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }
+
+// OpenAPIModelName names the kind's schema.
+func (Preview) OpenAPIModelName() string { return "dev.davit.catalogs.v1alpha1.Preview" }

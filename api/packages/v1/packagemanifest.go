@@ -126,3 +126,13 @@ type API struct {
 	DisplayName string `json:"displayName,omitempty"`
 	Description string `json:"description,omitempty"`
 }
+
+// OpenAPIModelName names the kind's schema.
+func (PackageManifest) OpenAPIModelName() string {
+	return "com.coreos.operators.packages.v1.PackageManifest"
+}
+
+// OpenAPIModelName names the kind's schema.
+func (PackageManifestList) OpenAPIModelName() string {
+	return "com.coreos.operators.packages.v1.PackageManifestList"
+}

@@ -1,0 +1,87 @@
+// Package apiserver is the manager's aggregated API server. It serves
+// PackageManifests and Previews, and registers itself with the cluster.
+package apiserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/kubernetes"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	catalogsv1alpha1 "github.com/davit/davit/api/catalogs/v1alpha1"
+	"github.com/davit/davit/internal/source"
+)
+
+// Options configure the server.
+type Options struct {
+	// Namespace is the manager's own. It holds the Service and the certificate.
+	Namespace string
+	// GlobalNamespace holds the catalogs that every namespace sees.
+	GlobalNamespace string
+	Sources         *source.Set
+	// Listen is host:port. Port 0 means the one that is registered, or else any.
+	Listen string
+	// Advertise is the DNS name or IPv4 address by which the cluster's API server
+	// reaches Listen. If it is empty, nothing is served or registered.
+	Advertise string
+	// Preview computes the answer to a valid Preview.
+	Preview func(context.Context, *catalogsv1alpha1.Preview) (catalogsv1alpha1.PreviewStatus, error)
+}
+
+func (o Options) validate() error {
+	// The rule for a Service's externalName, which an IPv4 address happens to pass.
+	if len(validation.IsDNS1123Subdomain(strings.TrimSuffix(o.Advertise, "."))) > 0 {
+		return fmt.Errorf("cannot advertise %q: give a lower-case DNS name or an IPv4 address, without a port", o.Advertise)
+	}
+	if _, _, err := net.SplitHostPort(o.Listen); err != nil {
+		return fmt.Errorf("cannot listen on %q: %w", o.Listen, err)
+	}
+	if o.Namespace == "" || o.Sources == nil || o.Preview == nil {
+		return errors.New("the aggregated server needs a namespace, sources and a preview function")
+	}
+	return nil
+}
+
+// Setup adds the server and its registration to mgr.
+func Setup(mgr manager.Manager, opts Options) error {
+	if opts.Advertise == "" {
+		return nil
+	}
+	if err := opts.validate(); err != nil {
+		return err
+	}
+	// The manager's client would cache every Secret and Service of the cluster.
+	direct, err := client.New(mgr.GetConfig(), client.Options{
+		Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient(),
+	})
+	if err != nil {
+		return err
+	}
+	kube, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	auth, err := newDelegate(kube)
+	if err != nil {
+		return fmt.Errorf("delegating authentication and authorization: %w", err)
+	}
+	log := mgr.GetLogger().WithName("apiserver")
+	handler, err := newHandler(auth,
+		&packageManifests{reader: mgr.GetClient(), sources: opts.Sources, global: opts.GlobalNamespace, log: log},
+		&previews{global: opts.GlobalNamespace, compute: opts.Preview})
+	if err != nil {
+		return fmt.Errorf("building the aggregated server: %w", err)
+	}
+	r := &registration{client: direct, namespace: opts.Namespace, advertise: opts.Advertise, log: log, told: map[string]string{}}
+	r.server = newServer(handler, auth, opts.Listen, r.registeredPort, log)
+	if err := mgr.Add(r.server); err != nil {
+		return err
+	}
+	return r.setup(mgr)
+}

@@ -1,0 +1,135 @@
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
+	"k8s.io/kubernetes/cmd/kube-apiserver/app"
+	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
+)
+
+const (
+	caFile          = "ca.crt"
+	serverCertFile  = "server.crt"
+	serverKeyFile   = "server.key"
+	proxyCAFile     = "front-proxy-ca.crt"
+	proxyCertFile   = "front-proxy.crt"
+	proxyKeyFile    = "front-proxy.key"
+	accountsKeyFile = "accounts.key"
+	auditPolicyFile = "audit.yaml"
+
+	frontProxyUser = "front-proxy-client"
+)
+
+const auditPolicy = `apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+- level: Metadata
+  verbs: [create, update, patch, delete, deletecollection]
+`
+
+var loopback = net.IPv4(127, 0, 0, 1)
+
+func apiServerFlags(auditLog string) []string {
+	return []string{
+		"--etcd-servers=" + etcdURL.String(),
+		"--bind-address=" + loopback.String(),
+		"--advertise-address=" + loopback.String(),
+		// An Endpoints object may not hold a loopback address.
+		"--endpoint-reconciler-type=none",
+		"--service-cluster-ip-range=10.96.0.0/16",
+		"--allow-privileged",
+		// Each of these adds a taint or a finalizer that no controller here would remove.
+		"--disable-admission-plugins=TaintNodesByCondition,StorageObjectInUseProtection",
+
+		"--tls-cert-file=" + serverCertFile,
+		"--tls-private-key-file=" + serverKeyFile,
+		"--client-ca-file=" + caFile,
+		"--authorization-mode=RBAC",
+
+		"--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+		"--service-account-key-file=" + accountsKeyFile,
+		"--service-account-signing-key-file=" + accountsKeyFile,
+
+		"--proxy-client-cert-file=" + proxyCertFile,
+		"--proxy-client-key-file=" + proxyKeyFile,
+		"--requestheader-client-ca-file=" + proxyCAFile,
+		"--requestheader-allowed-names=" + frontProxyUser,
+		"--requestheader-username-headers=X-Remote-User",
+		"--requestheader-group-headers=X-Remote-Group",
+		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
+
+		"--audit-policy-file=" + auditPolicyFile,
+		"--audit-log-path=" + auditLog,
+		"--audit-log-maxsize=100",
+		"--audit-log-maxbackup=1",
+	}
+}
+
+// startAPIServer takes the steps of the kube-apiserver command, which itself
+// has no way to take a listener or a dialer.
+func startAPIServer(ctx context.Context, listener net.Listener, auditLog string, fail func(error)) error {
+	rest.SetDefaultWarningHandler(rest.NoWarnings{})
+	opts, err := apiServerOptions(ctx, listener, auditLog)
+	if err != nil {
+		return err
+	}
+	config, err := app.NewConfig(opts)
+	if err != nil {
+		return err
+	}
+	config.KubeAPIs.ControlPlane.ProxyTransport.DialContext = (&net.Dialer{Control: onlyLoopback}).DialContext
+	completed, err := config.Complete()
+	if err != nil {
+		return err
+	}
+	server, err := app.CreateServerChain(completed)
+	if err != nil {
+		return err
+	}
+	prepared, err := server.PrepareRun()
+	if err != nil {
+		return err
+	}
+	go func() { fail(errors.Join(errors.New("the API server ended"), prepared.Run(ctx))) }()
+	return nil
+}
+
+func apiServerOptions(ctx context.Context, listener net.Listener, auditLog string) (options.CompletedOptions, error) {
+	opts := options.NewServerRunOptions()
+	flags := pflag.NewFlagSet("kube-apiserver", pflag.ContinueOnError)
+	for _, set := range opts.Flags().FlagSets {
+		flags.AddFlagSet(set)
+	}
+	opts.SecureServing.Listener = listener
+	err := errors.Join(
+		os.WriteFile(auditPolicyFile, []byte(auditPolicy), 0o600),
+		flags.Parse(apiServerFlags(auditLog)),
+		opts.GenericServerRunOptions.ComponentGlobalsRegistry.Set(),
+	)
+	if err != nil {
+		return options.CompletedOptions{}, err
+	}
+	completed, err := opts.Complete(ctx)
+	if err != nil {
+		return completed, err
+	}
+	return completed, errors.Join(completed.Validate()...)
+}
+
+// onlyLoopback guards the API server's calls to Services and pods. Their
+// addresses are made up here, but may well be in use on the machine's network.
+func onlyLoopback(_, address string, _ syscall.RawConn) error {
+	if target, err := netip.ParseAddrPort(address); err != nil || !target.Addr().IsLoopback() {
+		return fmt.Errorf("the sandbox runs no code in its pods, and does not call %s", address)
+	}
+	return nil
+}

@@ -1,0 +1,70 @@
+version: "2"
+
+run:
+  allow-parallel-runners: true
+  build-tags: [cluster]
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - asciicheck
+    - bidichk
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - funlen
+    - gocheckcompilerdirectives
+    - gocognit
+    - gocritic
+    - intrange
+    - makezero
+    - misspell
+    - nilnesserr
+    - nolintlint
+    - nosprintfhostport
+    - reassign
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - usetesting
+    - wastedassign
+  settings:
+    depguard:
+      rules:
+        olm:
+          deny:
+            - pkg: github.com/operator-framework/operator-lifecycle-manager
+              desc: davit replaces OLM, and shares only its API
+            - pkg: github.com/operator-framework/operator-controller
+              desc: davit replaces OLM, and shares only its API
+            - pkg: github.com/operator-framework/operator-sdk
+              desc: davit replaces OLM, and shares only its API
+    funlen:
+      lines: 80
+      statements: 50
+    gocognit:
+      min-complexity: 30
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    presets:
+      - std-error-handling # Close, Flush, Remove and printing.
+    rules:
+      # A table of cases is long without being hard to read.
+      - path: _test\.go
+        linters: [funlen, gocognit, unparam]
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/davit/davit]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

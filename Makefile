@@ -1,0 +1,102 @@
+# Needs Go and GNU make 3.81 or later. `make help` lists the targets.
+
+PREFIX ?= /usr/local
+ifndef VERSION
+VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+endif
+
+# Every target compiles with the same settings, so that they all share Go's
+# build cache. Any difference would compile Kubernetes a second time.
+override GOFLAGS := $(shell go env GOFLAGS) $(filter-out $(shell go env GOFLAGS),$(GOFLAGS) -trimpath -buildvcs=false)
+override CGO_ENABLED := 0
+export GOFLAGS CGO_ENABLED
+
+PROGRAMS := davit davit-manager davit-sandbox
+LINTER_VERSION := v2.15.0
+LINTER_STAMP := .tools/golangci-lint.$(LINTER_VERSION)
+
+LDFLAGS_DAVIT := -s -w -X github.com/davit/davit/internal/version.Version=$(VERSION)
+
+# Without these the sandbox calls itself v0.0.0, and fails every minKubeVersion.
+# davit's own version is left out, or each commit would link it again.
+KUBE := $(shell sed -n 's|^[[:space:]]*k8s.io/kubernetes v\([0-9.]*\).*|\1|p' sandbox/go.mod)
+LDFLAGS_SANDBOX := -s -w $(addprefix -X k8s.io/component-base/version.,gitVersion=v$(KUBE) gitCommit= \
+	gitMajor=$(word 1,$(subst ., ,$(KUBE))) gitMinor=$(word 2,$(subst ., ,$(KUBE))))
+
+# $(call compile,DIR) builds the programs into DIR. Go knows what is up to date.
+define compile
+	@echo "==> Building davit and davit-manager"
+	@test -e $(1)/davit-sandbox || echo "    A first build downloads and compiles Kubernetes: about 20 CPU-minutes. Later ones take seconds."
+	@hack/go-build.sh -v -ldflags '$(LDFLAGS_DAVIT)' -o $(1)/ ./cmd/davit ./cmd/davit-manager
+	@echo "==> Building davit-sandbox (etcd and Kubernetes $(KUBE))"
+	@cd sandbox && ../hack/go-build.sh -v -ldflags '$(LDFLAGS_SANDBOX)' -o ../$(1)/ ./cmd/davit-sandbox
+endef
+
+.PHONY: build test test-cluster bin/cluster.test bench demo lint lint-tool install dist clean help
+
+build: ## Build bin/davit, bin/davit-manager and bin/davit-sandbox
+	$(call compile,bin)
+
+# Go's cache of results cannot tell that a program in bin/ has changed, hence
+# -count=1. Vetting is left to lint, since a first run analyses all of Kubernetes.
+GO_TEST := go test -count=1 -vet=off
+
+test: build ## Run the tests of both modules
+	@echo "==> Testing davit; packages with controllers each start a sandbox"
+	$(GO_TEST) -timeout 20m ./...
+	@echo "==> Testing the sandbox"
+	cd sandbox && $(GO_TEST) ./...
+
+test-cluster: ## Test on a real cluster: KUBECONFIG=FILE REGISTRY=HOST:PORT
+	@test -n "$$KUBECONFIG" && test -n "$$REGISTRY" || { \
+		echo "Set KUBECONFIG to a cluster that can be thrown away, and REGISTRY to a registry that it pulls from." >&2; exit 2; }
+	@$(MAKE) --no-print-directory build
+	@echo "==> Testing on the cluster of $$KUBECONFIG"
+	@case $$KUBECONFIG in /*) ;; *) KUBECONFIG=$$PWD/$$KUBECONFIG ;; esac; \
+		$(GO_TEST) -timeout 20m -v -tags cluster ./test/cluster
+
+bin/cluster.test: build ## Compile that test ahead, for a place with no network
+	go test -vet=off -tags cluster -c -o $@ ./test/cluster
+
+BENCH ?= .
+bench: build ## Run the benchmarks: BENCH=REGEXP picks some
+	$(GO_TEST) -timeout 60m -p 1 -run '^$$' -bench '$(BENCH)' -benchmem ./...
+
+demo: build ## Install, upgrade and refuse an example operator in a sandbox
+	@hack/demo.sh
+
+lint: lint-tool ## Run go vet and golangci-lint on both modules
+	@echo "==> Linting; a first run analyses Kubernetes too, which takes minutes"
+	go vet -tags cluster ./...
+	.tools/golangci-lint run ./...
+	cd sandbox && go vet ./...
+	cd sandbox && ../.tools/golangci-lint run ./...
+
+lint-tool: $(LINTER_STAMP) ## Build .tools/golangci-lint
+
+$(LINTER_STAMP):
+	@echo "==> Building golangci-lint $(LINTER_VERSION)"
+	GOBIN="$(CURDIR)/.tools" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
+	@rm -f .tools/golangci-lint.v* && touch $@
+
+# make leaves the ~ of PREFIX=~/.local to the shell, and not every shell expands it there.
+BINDIR = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))/bin
+
+install: build ## Install the programs and kubectl-davit: PREFIX=/usr/local DESTDIR=
+	mkdir -p "$(BINDIR)"
+	install -m 0755 $(addprefix bin/,$(PROGRAMS)) "$(BINDIR)"
+	ln -sf davit "$(BINDIR)/kubectl-davit"
+
+RELEASE = davit-$(VERSION)-$(or $(GOOS),$(shell go env GOOS))-$(or $(GOARCH),$(shell go env GOARCH))
+
+dist: ## Pack an archive into dist/: GOOS=linux|darwin GOARCH=amd64|arm64
+	$(call compile,dist/$(RELEASE))
+	ln -sf davit dist/$(RELEASE)/kubectl-davit
+	rm -rf dist/$(RELEASE)/docs && cp -R LICENSE README.md docs dist/$(RELEASE)/
+	tar -C dist -czf dist/$(RELEASE).tar.gz $(RELEASE)
+
+clean: ## Remove bin/, dist/ and .tools/
+	rm -rf bin dist .tools
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z][^ ]*:.*## / { printf "  %-17s %s\n", $$1, $$2 }' Makefile

@@ -57,7 +57,7 @@ func Identify(properties []Property) (PackageValue, error) {
 			continue
 		}
 		found++
-		if err := json.Unmarshal(p.Value, &id); err != nil {
+		if err := Decode(p.Value, &id); err != nil {
 			return id, fmt.Errorf("property %q: %w", p.Type, err)
 		}
 	}
@@ -74,11 +74,11 @@ func checkShape(typ string, value json.RawMessage) error {
 	case "":
 		return errors.New("it has no type")
 	case PropertyGVK, PropertyGVKRequired:
-		return json.Unmarshal(value, new(GVK))
+		return Decode(value, new(GVK))
 	case PropertyPackageRequired:
-		return json.Unmarshal(value, new(PackageRange))
+		return Decode(value, new(PackageRange))
 	case PropertyLabel, PropertyLabelRequired:
-		return json.Unmarshal(value, new(Label))
+		return Decode(value, new(Label))
 	}
 	return nil
 }

@@ -33,7 +33,7 @@ func (e endpoint) explain(ctx context.Context, err error) error {
 	aggregated := e.kind.Group == packages.GroupVersion.Group || e.kind.Group == catalogs.GroupVersion.Group
 	switch {
 	case ctx.Err() != nil:
-		return context.Cause(ctx)
+		return problem("%v while waiting for the cluster at %s", context.Cause(ctx), e.host).WithRemedy(checkCluster)
 	case unreachable:
 		return explained{problem("cannot reach the cluster at %s: %v", e.host, transport.Err).WithRemedy(checkCluster), err}
 	case unserved(err):

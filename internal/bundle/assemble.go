@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/version"
 
 	"github.com/davit/davit/internal/finding"
 )
@@ -92,15 +93,16 @@ func (a *assembly) add(objects map[identity]Manifest, m Manifest) error {
 		return nil
 	}
 	id := identity{m.GVK.GroupKind(), m.Name}
-	if first, seen := objects[id]; seen {
-		a.repeated = true
-		if bytes.Equal(first.JSON, m.JSON) {
-			return nil
-		}
+	first, seen := objects[id]
+	a.repeated = a.repeated || seen
+	switch {
+	case !seen || version.CompareKubeAwareVersionStrings(m.GVK.Version, first.GVK.Version) > 0:
+		// A generator that moves on to v1 leaves its v1beta1 file behind.
+		objects[id] = m
+	case m.GVK == first.GVK && !bytes.Equal(m.JSON, first.JSON):
 		return finding.New(finding.BundleAmbiguous, m.File, "%s %s is also in %s, with other content", m.GVK.Kind, m.Name, first.File).
 			WithRemedy("keep one of the two")
 	}
-	objects[id] = m
 	return nil
 }
 

@@ -40,8 +40,10 @@ func decodeCSV(m Manifest) (*v1alpha1.ClusterServiceVersion, error) {
 
 // rawSpec has the fields of a CSV's spec whose saved form the typed CSV loses.
 type rawSpec struct {
-	Version   json.RawMessage `json:"version"`
-	SkipRange json.RawMessage `json:"skipRange"`
+	Version json.RawMessage `json:"version"`
+	// Both of these belong in the annotations.
+	SkipRange    json.RawMessage `json:"skipRange"`
+	OLMSkipRange json.RawMessage `json:"olm.skipRange"`
 }
 
 func savedSpec(m Manifest) rawSpec {

@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"regexp"
 
-	"github.com/blang/semver/v4"
-
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/manifest"
 )
@@ -96,7 +94,7 @@ func checkPackageRange(p catalog.Property) (catalog.Property, error) {
 		return p, errors.New(`the value needs a packageName and a range of versions such as ">=1.2.0"`)
 	}
 	value.VersionRange = withoutV(written)
-	if _, err := semver.ParseRange(value.VersionRange); err != nil {
+	if _, err := catalog.ParseRange(value.VersionRange); err != nil {
 		return p, fmt.Errorf(`%q is not a range of versions such as ">=1.2.0"`, written)
 	}
 	return catalog.NewProperty(p.Type, value.PackageRange), nil

@@ -13,6 +13,13 @@ const (
 	// BundleMetadataInvalid: a bundle's package, channels, dependencies or
 	// properties cannot be told.
 	BundleMetadataInvalid Code = "BundleMetadataInvalid"
+	// BundleChanged: a bundle's files are no longer those that were indexed.
+	BundleChanged Code = "BundleChanged"
+	// BundleGraphInvalid: a package's ci.yaml, catalog template or release
+	// config cannot be followed, or its replaces chain is cut.
+	BundleGraphInvalid Code = "BundleGraphInvalid"
+	// BundleLeftOut warns of sound bundles that a package's graph does not reach.
+	BundleLeftOut Code = "BundleLeftOut"
 	// BundlePartIgnored warns of a file or field that has no effect.
 	BundlePartIgnored Code = "BundlePartIgnored"
 )

@@ -1,0 +1,83 @@
+// Package tree loads a directory of registry+v1 bundles as a catalog. It is laid
+// out as in the community operator repositories: PACKAGE/VERSION for each
+// bundle, and PACKAGE/ci.yaml to say how they form a graph.
+package tree
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/davit/davit/internal/bundle"
+	"github.com/davit/davit/internal/catalog"
+	"github.com/davit/davit/internal/source"
+)
+
+// ErrNoBundles is returned for a directory with no sign of a bundle.
+var ErrNoBundles = errors.New("the directory holds no bundles")
+
+// maxWorkers bounds memory on large machines: a worker holds a bundle's files.
+const maxWorkers = 4
+
+// Load indexes the bundles in and below dir. What it learns is kept below
+// cacheDir, which is this catalog's alone, unless that is empty. A broken part
+// is a Problem of the catalog; the error is for the directory as a whole.
+func Load(ctx context.Context, dir, cacheDir string) (*source.Snapshot, error) {
+	abs, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, bundle.Unreadable(dir, err)
+	}
+	var snapshot *source.Snapshot
+	err = within(abs, func(fsys fs.FS) error {
+		found, err := survey(ctx, fsys)
+		if err != nil {
+			return err
+		}
+		store := newCache(cacheDir)
+		records, err := index(ctx, fsys, found.bundles, store)
+		if err != nil {
+			return err
+		}
+		var builder catalog.Builder
+		for _, f := range found.problems {
+			builder.Report(catalog.Problem{Finding: f})
+		}
+		addPackages(&builder, fsys, records)
+		content := &content{dir: abs, cache: store}
+		snapshot = &source.Snapshot{Catalog: builder.Build(), Content: content}
+		return content.prepareHeads(ctx, snapshot.Catalog)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return snapshot, nil
+}
+
+// within calls read with dir as a file system that no symbolic link leads out of.
+func within(dir string, read func(fs.FS) error) error {
+	// By way of ".", a named pipe is refused and not waited on.
+	root, err := os.OpenRoot(dir + string(filepath.Separator) + ".")
+	if err != nil {
+		return bundle.Unreadable(dir, err)
+	}
+	defer func() { _ = root.Close() }()
+	return read(root.FS())
+}
+
+// each calls do for 0 to n-1, a few at a time, until ctx ends.
+func each(ctx context.Context, n int, do func(i int)) error {
+	var group errgroup.Group
+	group.SetLimit(min(runtime.GOMAXPROCS(0), maxWorkers))
+	for i := 0; i < n && ctx.Err() == nil; i++ {
+		group.Go(func() error {
+			do(i)
+			return nil
+		})
+	}
+	return errors.Join(group.Wait(), ctx.Err())
+}

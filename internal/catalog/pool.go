@@ -3,6 +3,7 @@ package catalog
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -82,6 +83,9 @@ func (p *pool) property(in Property) (Property, error) {
 func canonical(raw json.RawMessage) (json.RawMessage, error) {
 	var value any
 	if len(raw) > 0 {
+		if !json.Valid(raw) {
+			return nil, errors.New("its value is not JSON")
+		}
 		decoder := json.NewDecoder(bytes.NewReader(raw))
 		decoder.UseNumber()
 		if err := decoder.Decode(&value); err != nil {

@@ -61,7 +61,7 @@ type loader struct {
 	builder catalog.Builder
 	// descriptions are those of the packages, as keys of the spool.
 	descriptions map[string]string
-	strangers    []string
+	strangers    []*finding.Finding
 }
 
 func load(ctx context.Context, dir, cacheDir string, limits limits) (*source.Snapshot, error) {
@@ -151,7 +151,7 @@ func (l *loader) add(name string, records []record) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if isStranger(name, records) {
-		l.strangers = append(l.strangers, name)
+		l.strangers = append(l.strangers, records[0].Fault)
 		return
 	}
 	b, owner := l.builder.From(name), packageOf(name, records)
@@ -177,13 +177,16 @@ func isStranger(name string, records []record) bool {
 	return len(records) > 0 && !slices.ContainsFunc(records, func(r record) bool { return r.Schema != "" })
 }
 
+// reportStrangers makes one warning of them all, so that they hide no real problem.
 func (l *loader) reportStrangers() {
+	const maxNamed = 3
 	if len(l.strangers) == 0 {
 		return
 	}
-	slices.Sort(l.strangers)
-	l.builder.Report(catalog.Problem{Finding: finding.New(finding.CatalogFileInvalid, finding.List(l.strangers),
-		"left out, since no catalog object can be read there").WithRemedy("list other files in %s", ignoreFile).AsWarning()})
+	slices.SortFunc(l.strangers, func(a, b *finding.Finding) int { return strings.Compare(a.Object, b.Object) })
+	l.builder.Report(catalog.Problem{Finding: finding.New(finding.CatalogFileInvalid, "",
+		"files that hold no catalog object are left out (%d)", len(l.strangers)).
+		Because(l.strangers[:min(len(l.strangers), maxNamed)]...).WithRemedy("list them in %s", ignoreFile).AsWarning()})
 }
 
 // packageOf tells whose the unreadable parts of a file most likely are: the one

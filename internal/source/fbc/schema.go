@@ -57,8 +57,20 @@ func (p *parser) document(doc document) error {
 		return p.fault(doc, fmt.Errorf("document %d is not an object with a schema", p.objects))
 	}
 	r := record{Schema: h.Schema, Package: h.Package, Name: h.Name, Size: len(doc.json)}
+	if err != nil && r.Name == "" {
+		r.Name = unquotedName(doc.json)
+	}
 	r.fill(p.name, doc.json, err)
 	return p.emit(r)
+}
+
+// unquotedName returns a name that is a number, for the message that asks for quotes.
+func unquotedName(doc json.RawMessage) string {
+	var h struct {
+		Name json.Number `json:"name"`
+	}
+	_ = json.Unmarshal(doc, &h) // A name of any other type stays empty.
+	return h.Name.String()
 }
 
 func (p *parser) fault(doc document, err error) error {

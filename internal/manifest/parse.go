@@ -8,6 +8,8 @@ import (
 	"io"
 	"math"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	yaml "go.yaml.in/yaml/v2"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -88,17 +90,26 @@ func decodeYAML[T any](text []byte) ([]T, error) {
 			return docs, nil
 		}
 		if err != nil {
-			return nil, yamlError(err)
+			return nil, yamlError(text, err)
 		}
 		docs = append(docs, doc)
 	}
 }
 
-func yamlError(err error) error {
+var plainWords = strings.NewReplacer("cannot unmarshal", "unexpected", "!!map", "mapping", "!!seq", "list", "!!str", "text", "!!", "")
+
+func isControl(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) }
+
+func yamlError(text []byte, err error) error {
 	if mismatch, ok := errors.AsType[*yaml.TypeError](err); ok {
 		// What follows "into" is a Go type, which means nothing to the author.
 		found, _, _ := strings.Cut(mismatch.Errors[0], " into ")
-		return errors.New(strings.Replace(found, "cannot unmarshal", "unexpected", 1))
+		return errors.New(plainWords.Replace(found))
+	}
+	// The parser does not say where this one is.
+	if at := bytes.IndexFunc(text, isControl); at >= 0 && strings.Contains(err.Error(), "control characters") {
+		r, _ := utf8.DecodeRune(text[at:])
+		return fmt.Errorf("line %d: the control character %U is not allowed", lineAt(text, at), r)
 	}
 	return fmt.Errorf("invalid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
 }

@@ -9,6 +9,9 @@ import (
 	"github.com/davit/davit/internal/finding"
 )
 
+// maxProblems keeps a catalog that is all faults from holding more memory than a sound one.
+const maxProblems = 10_000
+
 // Builder gathers what a source declares and makes a Catalog of the sound
 // parts. The order of the calls has no effect on the result. The zero Builder
 // is ready for use; it is not safe for concurrent use.
@@ -43,6 +46,8 @@ type draft struct {
 	// lostBundles and lostChannels are those whose loss is reported already,
 	// so that what follows from it need not be.
 	lostBundles, lostChannels map[string]bool
+	// losses are those reports.
+	losses []Problem
 }
 
 // From names the file or object that later additions are read from, for the
@@ -95,12 +100,15 @@ func (b *Builder) Deprecate(pkg, channel, bundle, message string) {
 // else of a bundle whose name could not be read.
 func (b *Builder) Report(p Problem) {
 	b.problems = append(b.problems, p)
-	switch {
-	case p.Finding.Warning || p.Package == "":
-	case p.Bundle == "" && p.Channel != "":
-		b.draft(p.Package).lostChannels[p.Channel] = true
-	default:
-		b.draft(p.Package).lostBundles[p.Bundle] = true
+	if p.Finding.Warning || p.Package == "" {
+		return
+	}
+	d := b.draft(p.Package)
+	d.losses = append(d.losses, p)
+	if p.Bundle == "" && p.Channel != "" {
+		d.lostChannels[p.Channel] = true
+	} else {
+		d.lostBundles[p.Bundle] = true
 	}
 }
 
@@ -108,7 +116,7 @@ func (b *Builder) Report(p Problem) {
 func (b *Builder) Build() *Catalog {
 	c := &Catalog{Problems: slices.Clone(b.problems)}
 	for _, name := range slices.Sorted(maps.Keys(b.drafts)) {
-		a := assembly{name: name, draft: b.drafts[name], pool: &b.pool}
+		a := assembly{name: name, draft: b.drafts[name], pool: &b.pool, whyLost: map[string]Problem{}}
 		if p := a.assemble(); p != nil {
 			c.Packages = append(c.Packages, p)
 		}
@@ -116,6 +124,10 @@ func (b *Builder) Build() *Catalog {
 	}
 	slices.SortFunc(c.Problems, compareProblems)
 	c.Problems = slices.CompactFunc(c.Problems, func(a, b Problem) bool { return compareProblems(a, b) == 0 })
+	if more := len(c.Problems) - maxProblems; more > 0 {
+		c.Problems = append(c.Problems[:maxProblems:maxProblems], Problem{
+			Finding: finding.New(finding.CatalogLimitExceeded, "", "%d more problems are not listed", more).AsWarning()})
+	}
 	return c
 }
 

@@ -105,7 +105,7 @@ func TestChannel(t *testing.T) {
 		{name: "no head", edges: "v2~v1 v1~v2", bundles: "v1 v2", problems: []string{"no head"}},
 		{name: "empty", problems: []string{"no entries"}},
 		{name: "nameless entry", edges: "v1 >v1", bundles: "v1", problems: []string{"has no name"}},
-		{name: "only gaps", edges: "v1", lost: "v1", problems: []string{"broken", "none of its bundles is usable"}},
+		{name: "only gaps", edges: "v1", lost: "v1", problems: []string{"broken", "none of its bundles is usable: broken"}},
 		{name: "entry repeated", edges: "v1 v1", bundles: "v1", order: "v1", problems: []string{"warning op/stable/v1"}},
 		{name: "entries in conflict", edges: "v1 v2>v1 v2", bundles: "v1 v2", problems: []string{"with different edges"}},
 		{name: "bundle in no channel", edges: "v1", bundles: "v1 v2", order: "v1", problems: []string{`op//v2 op.yaml: bundle "v2" is dropped`}},
@@ -168,6 +168,13 @@ func TestBadNames(t *testing.T) {
 	}
 }
 
+func TestLostPackageTellsTheFirstCause(t *testing.T) {
+	var b catalog.Builder
+	b.AddChannel("op", "stable", edges("v1"))
+	b.AddBundle(bundle("v1", catalog.Property{}))
+	wantProblems(t, b.Build(), `no usable channel: bundle "v1" is dropped`, "op//v1", `usable: bundle "v1" is dropped`)
+}
+
 func TestDuplicates(t *testing.T) {
 	b := start("v1 v2")
 	b.AddChannel("op", "stable", edges("v3.0.0>v2 v2>v1 v1"))
@@ -187,6 +194,26 @@ func TestDuplicates(t *testing.T) {
 		"warning op//v1", `"twin" and "v99" both have version 99.0.0`, "warning op/other/")
 	if got := names(c.Package("op").Channel("stable").Order); got != "v3.0.0 v1" {
 		t.Errorf("order %q", got)
+	}
+}
+
+func TestProblemsAreBounded(t *testing.T) {
+	b := start("v1")
+	head := catalog.Edge{Name: "v1"}
+	var skipped []catalog.Edge
+	for i := range 150 {
+		skipped = append(skipped, catalog.Edge{Name: fmt.Sprint("absent-", i)})
+		head.Skips = append(head.Skips, skipped[i].Name)
+	}
+	b.AddChannel("op", "stable", append(skipped, head))
+	if got := b.Build().Problems; len(got) != 101 || !strings.Contains(got[100].Finding.Message, "50 more bundles") {
+		t.Errorf("got %d problems, want 100 and a count", len(got))
+	}
+	for i := range 10_000 {
+		b.AddBundle(catalog.Bundle{Name: fmt.Sprint("BAD-", i), Package: "op"})
+	}
+	if got := b.Build().Problems; len(got) != 10_001 || !strings.Contains(got[10_000].Finding.Message, "101 more problems") {
+		t.Errorf("got %d problems, want 10,000 and a count", len(got))
 	}
 }
 
@@ -251,9 +278,10 @@ func TestSkipRange(t *testing.T) {
 		{text: "1.x || 3.0.0", in: "1.9.0 3.0.0", out: "2.0.0"},
 		{text: "<v1.0.0", out: "0.9.0", invalid: true},
 		{text: "<1.0", out: "0.9.0", invalid: true},
+		{text: strings.Repeat("<2.0.0 ", 1000), out: "1.0.0", invalid: true},
 		{text: "1.0.0 || || 2.0.0", out: "1.0.0 3.0.0", invalid: true},
 	} {
-		t.Run(c.text, func(t *testing.T) {
+		t.Run(fmt.Sprintf("%.20s", c.text), func(t *testing.T) {
 			b := start("v9")
 			b.AddChannel("op", "stable", []catalog.Edge{{Name: "v9", SkipRange: c.text}})
 			built := b.Build()

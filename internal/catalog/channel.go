@@ -13,14 +13,21 @@ import (
 // generated Subscription contains that of its channel.
 const maxChannelName = 253
 
+var errNoBundle = errors.New("none of its bundles is usable")
+
 // channel returns nil where the channel is dropped.
 func (a *assembly) channel(name string) *Channel {
 	all := a.channels[name]
 	c := channelAssembly{assembly: a, channel: name, origin: origins(all)}
 	built, err := c.build(all)
 	if err != nil {
-		a.report(Problem{Channel: name}, finding.New(finding.CatalogChannelInvalid, c.origin,
-			"channel %q of package %q is dropped: %v", name, a.name, err))
+		f := finding.New(finding.CatalogChannelInvalid, c.origin, "channel %q of package %q is dropped: %v", name, a.name, err)
+		if errors.Is(err, errNoBundle) {
+			if cause, ok := a.whyLost[all[0].value[0].Name]; ok {
+				f.Causes = []*finding.Finding{cause.Finding}
+			}
+		}
+		a.report(Problem{Channel: name}, f)
 	}
 	return built
 }
@@ -30,10 +37,9 @@ type channelAssembly struct {
 	channel, origin string
 }
 
-func (c channelAssembly) warn(code finding.Code, bundle, format string, args ...any) *finding.Finding {
-	f := finding.New(code, c.origin, "channel %q of package %q %s", c.channel, c.name, fmt.Sprintf(format, args...)).AsWarning()
-	c.report(Problem{Channel: c.channel, Bundle: bundle}, f)
-	return f
+func (c channelAssembly) warn(code finding.Code, bundle, format string, args ...any) {
+	c.report(Problem{Channel: c.channel, Bundle: bundle},
+		finding.New(code, c.origin, "channel %q of package %q %s", c.channel, c.name, fmt.Sprintf(format, args...)).AsWarning())
 }
 
 func (c channelAssembly) build(all []declared[[]Edge]) (*Channel, error) {
@@ -41,6 +47,7 @@ func (c channelAssembly) build(all []declared[[]Edge]) (*Channel, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.reportAbsent(edges)
 	g := newGraph(edges, c.entries(edges))
 	if cycle := g.cycle(); cycle != nil {
 		return nil, fmt.Errorf("these entries replace each other in a cycle: %s", finding.List(cycle))
@@ -56,7 +63,7 @@ func (c channelAssembly) build(all []declared[[]Edge]) (*Channel, error) {
 	order := g.order(chain)
 	if len(order) == 0 {
 		if order = g.salvage(); len(order) == 0 {
-			return nil, errors.New("none of its bundles is usable")
+			return nil, errNoBundle
 		}
 		c.warn(finding.CatalogChannelInvalid, "", "has only skipped entries left, so %q stands in as its head", order[0].Bundle.Name)
 	}
@@ -78,7 +85,7 @@ func (c channelAssembly) settle(all []declared[[]Edge]) ([]Edge, error) {
 	case all[0].value[0].Name == "":
 		return nil, errors.New("one of its entries has no name")
 	case len(all) > 1:
-		c.warn(finding.CatalogDuplicate, "", "is declared %d times", len(all)).WithRemedy("remove all but one")
+		c.report(Problem{Channel: c.channel}, repeated(all, "channel", c.channel))
 	}
 	edges := all[0].value
 	for i := 1; i < len(edges); i++ {
@@ -92,25 +99,40 @@ func (c channelAssembly) settle(all []declared[[]Edge]) ([]Edge, error) {
 	return slices.CompactFunc(slices.Clone(edges), sameEdge), nil
 }
 
+// reportAbsent tells of the edges whose bundles were never declared.
+func (c channelAssembly) reportAbsent(edges []Edge) {
+	const maxNamed = 100
+	absent := 0
+	for _, e := range edges {
+		if c.bundles[e.Name] != nil || c.lostBundles[e.Name] {
+			continue
+		}
+		if absent++; absent <= maxNamed {
+			c.report(Problem{Channel: c.channel, Bundle: e.Name}, finding.New(finding.CatalogBundleAbsent, c.origin,
+				"channel %q lists bundle %q, which package %q does not have", c.channel, e.Name, c.name).
+				WithRemedy("add the bundle or remove the entry"))
+		}
+	}
+	if absent > maxNamed {
+		c.warn(finding.CatalogBundleAbsent, "", "lists %d more bundles that are absent", absent-maxNamed)
+	}
+}
+
 // entries makes an Entry of each edge whose bundle is there.
 func (c channelAssembly) entries(edges []Edge) map[string]*Entry {
 	entries := make(map[string]*Entry, len(edges))
 	for _, e := range edges {
 		bundle := c.settled[e.Name].value
 		if bundle == nil {
-			if c.bundles[e.Name] == nil && !c.lostBundles[e.Name] {
-				c.report(Problem{Channel: c.channel, Bundle: e.Name}, finding.New(finding.CatalogBundleAbsent, c.origin,
-					"channel %q lists bundle %q, which package %q does not have", c.channel, e.Name, c.name).
-					WithRemedy("add the bundle or remove the entry"))
-			}
 			continue
 		}
 		entry := &Entry{Bundle: bundle, Replaces: e.Replaces, Skips: e.Skips, SkipRange: e.SkipRange}
 		if strings.TrimSpace(e.SkipRange) != "" {
 			var err error
 			if entry.inRange, err = c.pool.versionRange(e.SkipRange); err != nil {
-				c.warn(finding.CatalogSkipRangeInvalid, e.Name, "ignores the skipRange %q of %q: %v", e.SkipRange, e.Name, err).
-					WithRemedy(`write whole versions without a "v", as in ">=1.2.0 <1.5.0"`)
+				c.report(Problem{Channel: c.channel, Bundle: e.Name}, finding.New(finding.CatalogSkipRangeInvalid, c.origin,
+					"the skipRange %.100q of %q in channel %q is ignored: %v", e.SkipRange, e.Name, c.channel, err).
+					WithRemedy(`write whole versions without a "v", as in ">=1.2.0 <1.5.0"`).AsWarning())
 			}
 		}
 		entries[e.Name] = entry

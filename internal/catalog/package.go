@@ -17,23 +17,51 @@ type assembly struct {
 	pool     *pool
 	settled  map[string]declared[*Bundle]
 	problems []Problem
+	// whyLost has the first cause of each dropped bundle.
+	whyLost map[string]Problem
 }
 
 func (a *assembly) report(about Problem, f *finding.Finding) {
 	about.Package, about.Finding = a.name, f
 	a.problems = append(a.problems, about)
+	a.noteLoss(about)
+}
+
+func (a *assembly) noteLoss(p Problem) {
+	if p.Bundle == "" || p.Finding.Warning {
+		return
+	}
+	if first, ok := a.whyLost[p.Bundle]; !ok || compareProblems(p, first) < 0 {
+		a.whyLost[p.Bundle] = p
+	}
+}
+
+// firstCause explains the loss of the whole package by that of a part, if any.
+func (a *assembly) firstCause() []*finding.Finding {
+	all := slices.Concat(a.losses, a.problems)
+	if len(all) == 0 {
+		return nil
+	}
+	return finding.Blocking([]*finding.Finding{slices.MinFunc(all, compareProblems).Finding})
 }
 
 // assemble returns nil where nothing usable is left.
 func (a *assembly) assemble() *Package {
-	if len(a.defaults)+len(a.channels)+len(a.bundles) == 0 {
-		a.deprecate(nil)
+	parts := len(a.defaults) + len(a.channels) + len(a.bundles)
+	if parts+len(a.notices) == 0 {
 		return nil
 	}
 	if len(validation.IsDNS1123Label(a.name)) > 0 {
 		a.report(Problem{}, finding.New(finding.CatalogPackageInvalid, a.origin(),
 			"package %q is dropped: a package name is at most 63 lower-case letters, digits and '-', with a letter or digit at each end", a.name))
 		return nil
+	}
+	if parts == 0 {
+		a.deprecate(nil)
+		return nil
+	}
+	for _, p := range a.losses {
+		a.noteLoss(p)
 	}
 	a.settleBundles()
 	p := &Package{Name: a.name}
@@ -44,7 +72,7 @@ func (a *assembly) assemble() *Package {
 	}
 	if len(p.Channels) == 0 {
 		a.report(Problem{}, finding.New(finding.CatalogPackageInvalid, a.origin(),
-			"package %q is dropped: it has no usable channel", a.name))
+			"package %q is dropped: it has no usable channel", a.name).Because(a.firstCause()...))
 		return nil
 	}
 	p.Bundles = a.members(p.Channels)
@@ -61,8 +89,10 @@ func (a *assembly) origin() string {
 		return origins(a.defaults)
 	case len(a.channels) > 0:
 		return origins(slices.Concat(slices.Collect(maps.Values(a.channels))...))
+	case len(a.bundles) > 0:
+		return origins(slices.Concat(slices.Collect(maps.Values(a.bundles))...))
 	}
-	return origins(slices.Concat(slices.Collect(maps.Values(a.bundles))...))
+	return origins(a.notices)
 }
 
 // defaultChannel falls back on the first channel by name, which a Subscription

@@ -2,10 +2,14 @@ package catalog
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/blang/semver/v4"
 )
+
+// maxRange bounds the cost of testing a version, which a resolution does often.
+const maxRange = 4096
 
 // InSkipRange reports whether the entry's skipRange is an edge from version v.
 // A range may well hold the entry's own version, or higher ones.
@@ -15,6 +19,9 @@ func (e *Entry) InSkipRange(v semver.Version) bool { return e.inRange != nil && 
 // "<v1.2.0" is an error. Accepting the v would open edges that are closed under
 // OLM, and move installed operators past hops that they take today.
 func ParseRange(text string) (semver.Range, error) {
+	if len(text) > maxRange {
+		return nil, fmt.Errorf("a range is at most %d bytes", maxRange)
+	}
 	inRange, err := semver.ParseRange(text)
 	if err != nil {
 		return nil, err

@@ -5,7 +5,7 @@ const (
 	// CatalogFileInvalid means that a file of a catalog, or a document in it,
 	// cannot be read. What it held is missing.
 	CatalogFileInvalid Code = "CatalogFileInvalid"
-	// CatalogLimitExceeded means that a catalog as a whole is past a size limit.
+	// CatalogLimitExceeded means that a catalog as a whole is past a limit.
 	CatalogLimitExceeded Code = "CatalogLimitExceeded"
 	// CatalogPackageInvalid means that a package has a bad name, a faulty
 	// declaration or no usable channel.

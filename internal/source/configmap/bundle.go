@@ -158,7 +158,7 @@ func (l *loader) addBundle(pkg string, c *csv) {
 	if c.fault == nil && c.outline == nil {
 		c.fault = l.assemble(c)
 	}
-	l.expanded += c.size
+	l.expanded += len(pkg) + c.size
 	var properties []catalog.Property
 	if c.fault == nil {
 		properties, c.fault = c.outline.Properties(pkg)

@@ -66,6 +66,14 @@ func Load(cm *corev1.ConfigMap) (*source.Snapshot, error) {
 	return &source.Snapshot{Content: l.content(), Catalog: l.builder.Build()}, nil
 }
 
+func (l *loader) spend(e catalog.Edge) {
+	l.edges += 1 + len(e.Skips)
+	l.expanded += len(e.Name) + len(e.Replaces) + len(e.SkipRange)
+	for _, name := range e.Skips {
+		l.expanded += len(name)
+	}
+}
+
 func (l *loader) overLimit() bool { return l.edges > maxEdges || l.expanded > maxExpanded }
 
 // list returns the items under a key. A stream of documents counts as a list too.

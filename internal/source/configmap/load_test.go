@@ -174,10 +174,18 @@ func TestKeys(t *testing.T) {
 }
 
 func TestExpansionIsBounded(t *testing.T) {
-	cm := sample(t)
-	cm.Data[csvs] = strings.Replace(cm.Data[csvs], "    - a.v3.0.0\n", strings.Repeat("    - a.v3.0.0\n", 1000), 1)
-	cm.Data[packages] = "- packageName: a\n  channels:\n" + strings.Repeat("  - {name: c, currentCSV: a.v4.0.0}\n", 1000)
-	if _, err := configmap.Load(cm); err == nil || finding.From(err, "", "").Code != finding.CatalogLimitExceeded {
-		t.Errorf("got %v", err)
+	const skip = "    - a.v3.0.0\n"
+	long := strings.Repeat("x", 100_000)
+	for name, c := range map[string]struct{ pkg, skips string }{
+		"many edges":   {"a", strings.Repeat(skip, 1000)},
+		"long edge":    {"a", "    - " + long + "\n"},
+		"long package": {long, skip},
+	} {
+		cm := sample(t)
+		cm.Data[csvs] = strings.Replace(cm.Data[csvs], skip, c.skips, 1)
+		cm.Data[packages] = "- packageName: " + c.pkg + "\n  channels:\n" + strings.Repeat("  - {name: c, currentCSV: a.v4.0.0}\n", 1000)
+		if _, err := configmap.Load(cm); err == nil || finding.From(err, "", "").Code != finding.CatalogLimitExceeded {
+			t.Errorf("%s: got %v", name, err)
+		}
 	}
 }

@@ -29,6 +29,7 @@ func (l *loader) addPackage(origin string, doc json.RawMessage) {
 		if l.overLimit() {
 			return
 		}
+		l.expanded += len(p.Name)
 		l.addChannel(origin, p.Name, channel)
 	}
 }
@@ -68,7 +69,7 @@ func (l *loader) reach(pkg, head string) []catalog.Edge {
 				"%q replaces %q, which is not in %s", c.edge.Name, replaced, keyCSVs).AsWarning()})
 		}
 		l.addBundle(pkg, c)
-		l.edges += 1 + len(c.edge.Skips)
+		l.spend(c.edge)
 		edges = append(edges, c.edge)
 		queue = append(append(queue, c.edge.Replaces), c.edge.Skips...)
 	}

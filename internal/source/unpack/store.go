@@ -1,0 +1,132 @@
+package unpack
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	stagingPrefix = "staging-"
+	// abandonedAfter is longer than any archive may take to unpack.
+	abandonedAfter = time.Hour
+)
+
+// Store is a directory of unpacked archives. It is safe for concurrent use.
+type Store struct{ Dir string }
+
+// Entry is the place of one archive in a Store.
+type Entry struct{ Dir string }
+
+// Files is the directory that holds the archive's files.
+func (e Entry) Files() string { return filepath.Join(e.Dir, "files") }
+
+// Index is a directory for what is derived from the files, and goes with them.
+func (e Entry) Index() string { return filepath.Join(e.Dir, "index") }
+
+// Entry returns the place for the content that id pins, whether it exists or not.
+func (s Store) Entry(id string) Entry {
+	return Entry{Dir: filepath.Join(s.Dir, fmt.Sprintf("%x", sha256.Sum256([]byte(id))))}
+}
+
+// Find reports whether the store has an entry, and marks it as used.
+func (s Store) Find(id string) (Entry, bool) {
+	entry, now := s.Entry(id), time.Now()
+	if _, err := os.Stat(entry.Files()); err != nil {
+		return entry, false
+	}
+	return entry, os.Chtimes(entry.Dir, now, now) == nil
+}
+
+// Ensure returns an entry, and calls fill to make it if it is missing. The
+// entry appears only if fill succeeds.
+func (s Store) Ensure(id string, limits Limits, fill func(*Folder) error) (Entry, error) {
+	entry, found := s.Find(id)
+	if found {
+		return entry, nil
+	}
+	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+		return Entry{}, plain(".", err)
+	}
+	staged, err := os.MkdirTemp(s.Dir, stagingPrefix)
+	if err != nil {
+		return Entry{}, plain(".", err)
+	}
+	defer func() { _ = os.RemoveAll(staged) }() // Keep and Trim take what stays.
+	root, err := os.OpenRoot(staged)
+	if err != nil {
+		return Entry{}, plain(".", err)
+	}
+	err = fill(&Folder{root: root, budget: Budget{Limits: limits}, dirs: map[string]bool{".": true}})
+	if err := errors.Join(err, root.Close()); err != nil {
+		return Entry{}, err
+	}
+	if err := os.MkdirAll(entry.Dir, 0o700); err != nil {
+		return Entry{}, plain(".", err)
+	}
+	// Another caller may have been quicker, with the same content.
+	if err := os.Rename(staged, entry.Files()); err != nil && !errors.Is(err, fs.ErrExist) {
+		return Entry{}, plain(".", &fs.PathError{Err: errors.Unwrap(err)})
+	}
+	return entry, nil
+}
+
+// Keep removes all but the given entries. No Ensure may be under way.
+func (s Store) Keep(entries ...Entry) error {
+	all, err := s.list()
+	for _, info := range all {
+		if entry := (Entry{Dir: filepath.Join(s.Dir, info.Name())}); !slices.Contains(entries, entry) {
+			err = errors.Join(err, s.remove(info.Name()))
+		}
+	}
+	return err
+}
+
+// Trim removes all but the n entries that were used last, and what a process
+// that was killed left half unpacked.
+func (s Store) Trim(n int) error {
+	all, err := s.list()
+	slices.SortFunc(all, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	for _, info := range all {
+		unused := time.Since(info.ModTime()) > abandonedAfter
+		if !strings.HasPrefix(info.Name(), stagingPrefix) {
+			n--
+			unused = n < 0
+		}
+		if unused {
+			err = errors.Join(err, s.remove(info.Name()))
+		}
+	}
+	return err
+}
+
+// remove renames first, so that a removal which is cut short does not leave
+// what looks like a whole entry.
+func (s Store) remove(name string) error {
+	doomed := filepath.Join(s.Dir, fmt.Sprintf("%sremoved-%d", stagingPrefix, time.Now().UnixNano()))
+	if err := os.Rename(filepath.Join(s.Dir, name), doomed); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.RemoveAll(doomed)
+}
+
+func (s Store) list() ([]fs.FileInfo, error) {
+	entries, err := os.ReadDir(s.Dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var all []fs.FileInfo
+	for _, entry := range entries {
+		// One that is gone already needs no removal.
+		if info, err := entry.Info(); err == nil {
+			all = append(all, info)
+		}
+	}
+	return all, err
+}

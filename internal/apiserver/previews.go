@@ -22,7 +22,7 @@ type previews struct {
 	compute func(context.Context, *catalogsv1alpha1.Preview) (catalogsv1alpha1.PreviewStatus, error)
 }
 
-var _ rest.Creater = (*previews)(nil)
+var _ rest.Creater = (*previews)(nil) //nolint:misspell // The library spells it so.
 
 func (*previews) New() runtime.Object     { return &catalogsv1alpha1.Preview{} }
 func (*previews) Destroy()                {}

@@ -104,6 +104,14 @@ func TestRestartWithItsPortTaken(t *testing.T) {
 	r.awaitAPIs()
 }
 
+func TestAnUnreachableAddressIsLogged(t *testing.T) {
+	r := newRig(t)
+	r.Advertise = "127.0.0.2" // It listens on 127.0.0.1 alone.
+	r.launch()
+	want := fmt.Sprintf("the cluster has not reached 127.0.0.2 on port %d: failing or missing response", *registered(t, packagesAPI).Spec.Service.Port)
+	sandboxtest.Eventually(t, "the log names the address", func() error { return r.logs.has(want) })
+}
+
 func TestHealing(t *testing.T) {
 	r := newRig(t).start()
 	caBundle := registered(t, packagesAPI).Spec.CABundle

@@ -168,11 +168,11 @@ func TestBadNames(t *testing.T) {
 	}
 }
 
-func TestLostPackageTellsTheFirstCause(t *testing.T) {
+func TestLostChannelTellsTheFirstCause(t *testing.T) {
 	var b catalog.Builder
 	b.AddChannel("op", "stable", edges("v1"))
 	b.AddBundle(bundle("v1", catalog.Property{}))
-	wantProblems(t, b.Build(), `no usable channel: bundle "v1" is dropped`, "op//v1", `usable: bundle "v1" is dropped`)
+	wantProblems(t, b.Build(), "no usable channel", "op//v1", `usable: bundle "v1" is dropped`)
 }
 
 func TestDuplicates(t *testing.T) {

@@ -36,15 +36,6 @@ func (a *assembly) noteLoss(p Problem) {
 	}
 }
 
-// firstCause explains the loss of the whole package by that of a part, if any.
-func (a *assembly) firstCause() []*finding.Finding {
-	all := slices.Concat(a.losses, a.problems)
-	if len(all) == 0 {
-		return nil
-	}
-	return finding.Blocking([]*finding.Finding{slices.MinFunc(all, compareProblems).Finding})
-}
-
 // assemble returns nil where nothing usable is left.
 func (a *assembly) assemble() *Package {
 	parts := len(a.defaults) + len(a.channels) + len(a.bundles)
@@ -72,7 +63,7 @@ func (a *assembly) assemble() *Package {
 	}
 	if len(p.Channels) == 0 {
 		a.report(Problem{}, finding.New(finding.CatalogPackageInvalid, a.origin(),
-			"package %q is dropped: it has no usable channel", a.name).Because(a.firstCause()...))
+			"package %q is dropped: it has no usable channel", a.name))
 		return nil
 	}
 	p.Bundles = a.members(p.Channels)

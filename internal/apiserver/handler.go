@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/klauspost/compress/gzhttp"
+	"github.com/klauspost/compress/gzip"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -71,7 +73,21 @@ func newHandler(auth *delegate, packages, previews rest.Storage) (http.Handler, 
 	specs := routes.OpenAPI{Config: config.OpenAPIConfig, V3Config: config.OpenAPIV3Config}
 	specs.InstallV2(generic.Handler.GoRestfulContainer, generic.Handler.NonGoRestfulMux)
 	specs.InstallV3(generic.Handler.GoRestfulContainer, generic.Handler.NonGoRestfulMux)
-	return generic.Handler, nil
+	return compressed(generic.Handler)
+}
+
+// compressed takes gzip over from k8s.io/apiserver, whose slower encoder is a
+// large part of the time for a list of several megabytes.
+func compressed(next http.Handler) (http.Handler, error) {
+	wrap, err := gzhttp.NewWrapper(gzhttp.CompressionLevel(gzip.BestSpeed), gzhttp.MinSize(128<<10))
+	if err != nil {
+		return nil, err
+	}
+	return wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r = r.Clone(r.Context())
+		r.Header.Del("Accept-Encoding")
+		next.ServeHTTP(w, r)
+	})), nil
 }
 
 func newScheme() (*runtime.Scheme, error) {

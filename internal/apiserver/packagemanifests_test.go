@@ -1,11 +1,15 @@
 package apiserver
 
 import (
+	"bytes"
+	"compress/gzip"
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
+	operators "github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -106,6 +110,19 @@ func TestPackageManifests(t *testing.T) {
 			return nil
 		})
 	})
+}
+
+func TestALargeAnswerIsCompressedOnce(t *testing.T) {
+	r, long := newRig(t), strings.Repeat("Makes widgets. ", 20000)
+	r.addCatalog(r.GlobalNamespace, "main", loaded(&content{edit: func(csv *operators.ClusterServiceVersion) { csv.Spec.Description = long }}, "radio"))
+	r.start()
+	body, err := api(sandbox.Config).RESTClient().Get().AbsPath(packagesPath("default")).SetHeader("Accept-Encoding", "gzip").DoRaw(t.Context())
+	must(t, err)
+	plain, err := gzip.NewReader(bytes.NewReader(body))
+	must(t, err)
+	var manifests packagesv1.PackageManifestList
+	must(t, json.NewDecoder(plain).Decode(&manifests))
+	equal(t, "description is whole", manifests.Items[0].Status.Channels[0].CurrentCSVDesc.Description == long, true)
 }
 
 func TestIncompleteCatalogs(t *testing.T) {

@@ -1,0 +1,137 @@
+// Package apply is the one way in which a plan's objects are written.
+package apply
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// FieldManager is the name under which davit owns fields.
+const FieldManager = "davit"
+
+// maxApplied is the size above which server-side apply is not tried: its
+// bookkeeping could push an object over etcd's limit of 1.5 MiB.
+const maxApplied = 1 << 20
+
+// Writer writes objects. Typed ones are of kinds that the manager caches, and
+// go through Cached so that later reads see them; unstructured ones go Direct.
+type Writer struct {
+	Cached, Direct client.Client
+}
+
+// Existing returns the metadata of the live object, or nil if there is none.
+func (w Writer) Existing(ctx context.Context, object client.Object) (metav1.Object, error) {
+	live := blank(object)
+	if _, untyped := object.(*unstructured.Unstructured); untyped {
+		live = &metav1.PartialObjectMetadata{}
+		live.GetObjectKind().SetGroupVersionKind(object.GetObjectKind().GroupVersionKind())
+	}
+	if err := w.clientFor(object).Get(ctx, client.ObjectKeyFromObject(object), live); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return live, nil
+}
+
+// Apply makes the live object match, by forced server-side apply, so that
+// fields which others own survive. object must carry its kind.
+func (w Writer) Apply(ctx context.Context, object client.Object) error {
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	if err != nil {
+		return err
+	}
+	delete(fields, "status")
+	body, err := json.Marshal(fields)
+	if err != nil {
+		return err
+	}
+	if len(body) <= maxApplied {
+		patch := client.RawPatch(types.ApplyPatchType, body)
+		err := w.clientFor(object).Patch(ctx, blank(object), patch, client.FieldOwner(FieldManager), client.ForceOwnership)
+		if !cannotMerge(err) {
+			return err
+		}
+	}
+	return w.replace(ctx, object.DeepCopyObject().(client.Object))
+}
+
+// cannotMerge recognises how the API server fails on an object that apply
+// cannot represent, such as one with a repeated list key or an unknown field:
+// with status 500 and, unlike its true internal errors, no reason.
+func cannotMerge(err error) bool {
+	status, isStatus := errors.AsType[*apierrors.StatusError](err)
+	return isStatus && status.ErrStatus.Code == http.StatusInternalServerError && status.ErrStatus.Reason == metav1.StatusReasonUnknown
+}
+
+// replace creates or updates object, keeping the metadata that others added.
+func (w Writer) replace(ctx context.Context, object client.Object) error {
+	live, err := w.Existing(ctx, object)
+	if err != nil {
+		return err
+	}
+	if live == nil {
+		return w.clientFor(object).Create(ctx, object, client.FieldOwner(FieldManager))
+	}
+	object.SetResourceVersion(live.GetResourceVersion())
+	object.SetLabels(over(live.GetLabels(), object.GetLabels()))
+	object.SetAnnotations(over(live.GetAnnotations(), object.GetAnnotations()))
+	object.SetFinalizers(live.GetFinalizers())
+	AddOwners(object, live.GetOwnerReferences()...)
+	return w.clientFor(object).Update(ctx, object, client.FieldOwner(FieldManager))
+}
+
+// AddOwners gives object the owner references that it lacks.
+func AddOwners(object metav1.Object, owners ...metav1.OwnerReference) {
+	all := object.GetOwnerReferences()
+	for _, owner := range owners {
+		if !slices.ContainsFunc(all, func(r metav1.OwnerReference) bool { return r.UID == owner.UID }) {
+			all = append(all, owner)
+		}
+	}
+	object.SetOwnerReferences(all)
+}
+
+// Passing reports whether an error is likely to go away with nobody's help.
+func Passing(err error) bool {
+	status, isStatus := errors.AsType[*apierrors.StatusError](err)
+	if !isStatus {
+		return true // The network, or a kind that discovery does not list yet.
+	}
+	return status.ErrStatus.Code >= http.StatusInternalServerError && !cannotMerge(err) ||
+		apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) ||
+		apierrors.IsTooManyRequests(err) || apierrors.IsUnauthorized(err)
+}
+
+func (w Writer) clientFor(object client.Object) client.Client {
+	if _, untyped := object.(*unstructured.Unstructured); untyped {
+		return w.Direct
+	}
+	return w.Cached
+}
+
+// blank returns an empty object of the same type, kind and name, to receive a reply.
+func blank(object client.Object) client.Object {
+	out := reflect.New(reflect.TypeOf(object).Elem()).Interface().(client.Object)
+	out.GetObjectKind().SetGroupVersionKind(object.GetObjectKind().GroupVersionKind())
+	out.SetNamespace(object.GetNamespace())
+	out.SetName(object.GetName())
+	return out
+}
+
+func over(base, top map[string]string) map[string]string {
+	out := map[string]string{}
+	maps.Copy(out, base)
+	maps.Copy(out, top)
+	return out
+}

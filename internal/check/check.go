@@ -1,0 +1,95 @@
+// Package check is preflight: what must hold before a plan writes anything.
+// It is pure; what it needs to know of the cluster comes in as Facts.
+package check
+
+import (
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/render"
+	"github.com/davit/davit/internal/tenancy"
+)
+
+// Input is a plan and where it is to run.
+type Input struct {
+	Group     tenancy.Group
+	Operators []*render.Operator
+	// Neighbours are the CSVs of the namespace that the plan neither creates nor replaces.
+	Neighbours []*v1alpha1.ClusterServiceVersion
+	Facts      Facts
+}
+
+// Facts is what the cluster answered.
+type Facts struct {
+	KubeVersion string
+	// Kinds has an answer for each kind that Kinds returned.
+	Kinds map[schema.GroupVersionKind]Served
+	// CRDs are those that exist, of the ones that the plan ships, owns or requires.
+	CRDs map[string]*LiveCRD
+}
+
+// Served is discovery's answer for one kind.
+type Served struct {
+	Yes bool
+	// Err is why there is no answer.
+	Err error
+}
+
+// LiveCRD is a CRD in the cluster.
+type LiveCRD struct {
+	// CRD has schemas only if the plan ships one of that name.
+	CRD *apiextensionsv1.CustomResourceDefinition
+	// Owners are the live CSVs that it was installed with, but for those that
+	// the plan creates or replaces.
+	Owners []types.NamespacedName
+	// Stored is how its objects fare under the plan's schema.
+	Stored Stored
+}
+
+// A rule looks at one operator of the plan.
+type rule func(in *Input, op *render.Operator) []*finding.Finding
+
+var rules = []rule{
+	supportedCSV,
+	validName,
+	installMode,
+	minKubeVersion,
+	installableManifests,
+	servedKinds,
+	servedCRDs,
+	noOwnerConflict,
+	noReservedCRD,
+	safeCRDUpdates,
+}
+
+// Run applies every rule, and returns all findings for each of in.Operators.
+func Run(in Input) [][]*finding.Finding {
+	out := make([][]*finding.Finding, len(in.Operators))
+	for i, op := range in.Operators {
+		for _, rule := range rules {
+			out[i] = append(out[i], rule(&in, op)...)
+		}
+	}
+	return out
+}
+
+func one(f *finding.Finding) []*finding.Finding {
+	if f == nil {
+		return nil
+	}
+	return []*finding.Finding{f}
+}
+
+// others returns the CSVs of the plan but for op's.
+func (in *Input) others(op *render.Operator) []*v1alpha1.ClusterServiceVersion {
+	var out []*v1alpha1.ClusterServiceVersion
+	for _, other := range in.Operators {
+		if other != op {
+			out = append(out, other.CSV)
+		}
+	}
+	return out
+}

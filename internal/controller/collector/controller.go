@@ -1,0 +1,69 @@
+// Package collector deletes stored bundles that nothing refers to any more.
+package collector
+
+import (
+	"context"
+	"time"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/internal/store"
+)
+
+// Controller collects the whole store in one reconcile.
+type Controller struct {
+	Direct client.Reader
+	Store  *store.Store
+}
+
+type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+// gathering lets a burst of deletions share one collection.
+const gathering = 500 * time.Millisecond
+
+// Setup adds the controller to mgr. It runs at the start, and whenever a plan
+// or a record may have let go of a bundle.
+func (c *Controller) Setup(mgr manager.Manager) error {
+	soon := func(q queue) {
+		q.AddAfter(reconcile.Request{NamespacedName: types.NamespacedName{Name: "bundles"}}, gathering)
+	}
+	deleted := func(_ context.Context, _ event.DeleteEvent, q queue) { soon(q) }
+	return builder.ControllerManagedBy(mgr).Named("collector").
+		Watches(&v1alpha1.InstallPlan{}, handler.Funcs{DeleteFunc: deleted}).
+		Watches(&corev1.Secret{}, handler.Funcs{DeleteFunc: deleted, UpdateFunc: func(_ context.Context, _ event.UpdateEvent, q queue) { soon(q) }}).
+		WatchesRawSource(source.Func(func(_ context.Context, q queue) error {
+			soon(q)
+			return nil
+		})).
+		Complete(c)
+}
+
+// Reconcile collects.
+func (c *Controller) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	return reconcile.Result{}, c.Store.Collect(ctx, func() ([]string, error) {
+		plans := &metav1.PartialObjectMetadataList{}
+		plans.SetGroupVersionKind(v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.InstallPlanKind + "List"))
+		if err := c.Direct.List(ctx, plans); err != nil {
+			return nil, err
+		}
+		var digests []string
+		for i := range plans.Items {
+			if p, invalid := plan.Read(&plans.Items[i]); invalid == nil {
+				digests = append(digests, p.Digests()...)
+			}
+		}
+		return digests, nil
+	})
+}

@@ -1,0 +1,80 @@
+// Package installplan runs approved InstallPlans, and is the one writer of
+// their status.
+package installplan
+
+import (
+	"context"
+	"time"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/davit/davit/internal/apply"
+	"github.com/davit/davit/internal/cluster"
+	"github.com/davit/davit/internal/controller/wake"
+	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/internal/store"
+)
+
+// retry is how often a plan that needs a person tries again regardless.
+const retry = 10 * time.Second
+
+// Controller runs InstallPlans.
+type Controller struct {
+	Cached    client.Client
+	Writer    apply.Writer
+	Store     *store.Store
+	Inspector *cluster.Inspector
+
+	locks locks
+	wake  wake.Source
+}
+
+// Setup adds the controller to mgr.
+func (c *Controller) Setup(mgr manager.Manager) error {
+	// A CRD has no namespace, and so wakes the plans of all.
+	unfinished := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
+		var plans v1alpha1.InstallPlanList
+		if c.Cached.List(ctx, &plans, client.InNamespace(o.GetNamespace()), client.UnsafeDisableDeepCopy, client.DisableReadYourWritesConsistency) != nil {
+			return nil // The cache has not started, and will bring every plan when it does.
+		}
+		var requests []reconcile.Request
+		for i := range plans.Items {
+			if state := plan.StateOf(&plans.Items[i]); state == plan.Running || state == plan.Refused {
+				requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&plans.Items[i])})
+			}
+		}
+		return requests
+	})
+	return builder.ControllerManagedBy(mgr).Named("installplan").
+		// An error whose text differs each time would otherwise retry itself without pause.
+		For(&v1alpha1.InstallPlan{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&apiextensionsv1.CustomResourceDefinition{}, unfinished).
+		Watches(&operatorsv1.OperatorGroup{}, unfinished).
+		WatchesRawSource(&c.wake).
+		Complete(c)
+}
+
+// Reconcile takes one plan as far as it goes without waiting.
+func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+	ip := &v1alpha1.InstallPlan{}
+	if err := c.Cached.Get(ctx, req.NamespacedName, ip); err != nil {
+		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
+	if ip.DeletionTimestamp != nil || plan.StateOf(ip) == plan.Complete {
+		return reconcile.Result{}, nil
+	}
+	r := &run{Controller: c, ip: ip, saved: *ip.Status.DeepCopy(), resume: func() { c.wake.Add(req) }}
+	after, err := r.conclude(r.advance(ctx))
+	if saveErr := client.IgnoreNotFound(r.save(ctx)); saveErr != nil {
+		err = saveErr
+	}
+	return wake.Result(after, err)
+}

@@ -1,0 +1,210 @@
+package installplan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/davit/davit/internal/check"
+	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/installed"
+	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/internal/render"
+	"github.com/davit/davit/internal/store"
+	"github.com/davit/davit/internal/tenancy"
+)
+
+// run is one pass over a plan. Every write can be repeated, so a pass may end anywhere.
+type run struct {
+	*Controller
+	ip *v1alpha1.InstallPlan
+	// saved is the status that the API server has.
+	saved  v1alpha1.InstallPlanStatus
+	resume func()
+
+	plan  *plan.Plan
+	facts check.Facts
+}
+
+// errBusy ends a pass that is resumed when another plan lets go of an object.
+var errBusy = errors.New("another plan is writing the same objects")
+
+// advance returns a *finding.Finding where a person has to act.
+func (r *run) advance(ctx context.Context) error {
+	var invalid *finding.Finding
+	if r.plan, invalid = plan.Read(r.ip); invalid != nil {
+		return invalid
+	}
+	if plan.StateOf(r.ip) == plan.Waiting {
+		return r.offer(ctx)
+	}
+	if !plan.Started(r.ip) || slices.ContainsFunc(r.ip.Status.Plan, unwritten) {
+		if err := r.checkAndWrite(ctx); err != nil {
+			return err
+		}
+	}
+	if established, err := r.established(ctx); !established {
+		return err
+	}
+	return r.complete(ctx)
+}
+
+// offer lists the steps for whoever is to approve them.
+func (r *run) offer(ctx context.Context) error {
+	r.ip.Status.Phase = v1alpha1.InstallPlanPhaseRequiresApproval
+	if len(r.ip.Status.Plan) > 0 {
+		return nil
+	}
+	operators, err := r.render(ctx, tenancy.Group{Namespace: r.ip.Namespace})
+	if err == nil {
+		r.list(r.plan.Steps(operators))
+	}
+	return err
+}
+
+func (r *run) checkAndWrite(ctx context.Context) error {
+	var groups operatorsv1.OperatorGroupList
+	if err := r.Cached.List(ctx, &groups, client.InNamespace(r.ip.Namespace)); err != nil {
+		return err
+	}
+	group, noGroup := tenancy.Of(r.ip.Namespace, groups.Items)
+	if noGroup != nil {
+		return noGroup
+	}
+	operators, err := r.render(ctx, group)
+	if err != nil {
+		return err
+	}
+	steps := r.plan.Steps(operators)
+	r.list(steps)
+
+	release := r.locks.try(lockKeys(steps), r.resume)
+	if release == nil {
+		return errBusy
+	}
+	defer release()
+	if err := r.check(ctx, group, operators); err != nil {
+		return err
+	}
+	if !plan.Started(r.ip) {
+		// This write fails if the plan was superseded or changed meanwhile, and
+		// once it has succeeded the plan is superseded no more.
+		r.ip.Status.StartTime = new(metav1.Now())
+		r.clearProblem()
+		if err := r.save(ctx); err != nil {
+			r.ip.Status = *r.saved.DeepCopy()
+			return err
+		}
+	}
+	return r.write(ctx, steps)
+}
+
+func (r *run) render(ctx context.Context, group tenancy.Group) ([]*render.Operator, error) {
+	var contents []*store.Content
+	for _, digest := range r.plan.Digests() {
+		content, err := r.Store.Get(ctx, digest)
+		if lost, is := errors.AsType[*finding.Finding](err); is {
+			return nil, lost.WithRemedy("delete that Secret if it exists, and then InstallPlan %s, so that the bundle is stored anew", r.ip.Name)
+		} else if err != nil {
+			return nil, err
+		}
+		contents = append(contents, content)
+	}
+	return r.plan.Render(group, contents), nil
+}
+
+func lockKeys(steps []plan.Step) []string {
+	var keys []string
+	for _, step := range steps {
+		keys = append(keys, fmt.Sprint(step.GetObjectKind().GroupVersionKind().GroupKind(), " ", client.ObjectKeyFromObject(step)))
+		if _, isCSV := step.Resource.(*v1alpha1.ClusterServiceVersion); isCSV {
+			keys = append(keys, fmt.Sprint("package ", step.GetNamespace(), "/", step.Item.Package))
+		}
+	}
+	return keys
+}
+
+// check is preflight once more: the cluster may have changed since the plan was offered.
+func (r *run) check(ctx context.Context, group tenancy.Group, operators []*render.Operator) error {
+	var csvs v1alpha1.ClusterServiceVersionList
+	if err := r.Cached.List(ctx, &csvs, client.InNamespace(r.ip.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+		return err
+	}
+	present := installed.Survey(csvs.Items)
+	if !plan.Started(r.ip) {
+		if err := r.current(ctx, present); err != nil {
+			return err
+		}
+	}
+	in := check.Input{Group: group, Operators: operators, Neighbours: r.plan.Neighbours(present, plan.Started(r.ip))}
+	if err := r.Inspector.Gather(ctx, &in); err != nil {
+		return err
+	}
+	r.facts = in.Facts
+	findings := slices.Concat(check.Run(in)...)
+	if refusal := finding.Join(finding.Blocking(findings)); refusal != nil {
+		return refusal
+	}
+	r.warn(finding.Join(findings))
+	return nil
+}
+
+// current makes sure that the plan starts from where it was made.
+func (r *run) current(ctx context.Context, present installed.Operators) error {
+	stale := func(format string, args ...any) error {
+		return finding.New(finding.PlanStale, "", "the plan is out of date: "+format, args...)
+	}
+	for _, subscriber := range r.plan.Subscriptions {
+		var sub v1alpha1.Subscription
+		if err := r.Cached.Get(ctx, client.ObjectKey{Namespace: r.ip.Namespace, Name: subscriber.Name}, &sub); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+		if sub.UID != subscriber.UID {
+			return stale("its Subscription %s was deleted", subscriber.Name)
+		}
+	}
+	for _, item := range r.plan.Items {
+		record, err := r.Store.Record(ctx, r.ip.Namespace, item.Package)
+		if err != nil {
+			return err
+		}
+		if record.Latest().Number != item.Revision {
+			return stale("another plan has installed %s since", item.Package)
+		}
+		if op := present.Find(item.From); item.From != "" && (op == nil || op.CSV.Name != item.From) {
+			return stale("%s is no longer the installed version", item.From)
+		}
+	}
+	return nil
+}
+
+// complete records what was installed, and only then lets the CSVs start.
+func (r *run) complete(ctx context.Context) error {
+	for _, item := range r.plan.Items {
+		err := r.Store.Append(ctx, r.ip.Namespace, item.Package, store.Revision{
+			CSV:              item.CSV,
+			Version:          item.Version,
+			Digest:           item.Digest,
+			Replaces:         item.Replaces,
+			Catalog:          item.Catalog,
+			CatalogNamespace: item.CatalogNamespace,
+			Channel:          item.Channel,
+			Plan:             r.ip.Name,
+			PlanUID:          r.ip.UID,
+			Time:             metav1.Now(),
+		})
+		if err != nil {
+			return fmt.Errorf("recording %s: %w", item.CSV, err)
+		}
+	}
+	r.ip.Status.Phase = v1alpha1.InstallPlanPhaseComplete
+	log.FromContext(ctx).Info("Applied the plan", "csvs", r.plan.CSVs())
+	return nil
+}

@@ -1,0 +1,180 @@
+package installplan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/davit/davit/internal/apply"
+	"github.com/davit/davit/internal/cluster"
+	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/internal/render"
+)
+
+type crd = apiextensionsv1.CustomResourceDefinition
+
+func unwritten(step *v1alpha1.Step) bool { return step.Status == v1alpha1.StepStatusUnknown }
+
+// write takes the steps that are left, in order, and stops at the first error.
+func (r *run) write(ctx context.Context, steps []plan.Step) error {
+	for i, step := range steps {
+		status := r.ip.Status.Plan[i]
+		if !unwritten(status) {
+			continue
+		}
+		existed, err := r.writeStep(ctx, step)
+		if err != nil {
+			return r.stepError(step, err)
+		}
+		switch _, isCRD := step.Resource.(*crd); {
+		case existed:
+			status.Status = v1alpha1.StepStatusPresent
+		case isCRD:
+			status.Status = v1alpha1.StepStatusWaitingForAPI
+		default:
+			status.Status = v1alpha1.StepStatusCreated
+		}
+	}
+	return nil
+}
+
+func (r *run) stepError(step plan.Step, err error) error {
+	if f, is := errors.AsType[*finding.Finding](err); is {
+		return f
+	}
+	ref := finding.Ref(step.GetObjectKind().GroupVersionKind().Kind, step.GetNamespace(), step.GetName())
+	if apply.Passing(err) {
+		return fmt.Errorf("writing %s: %w", ref, err)
+	}
+	return finding.New(finding.StepFailed, ref, "cannot be written: %v", err).
+		WithRemedy("remove the cause, and the plan goes on; to give up, delete the CSV %s and then InstallPlan %s", finding.List(r.plan.CSVs()), r.ip.Name)
+}
+
+func (r *run) writeStep(ctx context.Context, step plan.Step) (existed bool, err error) {
+	object := client.Object(step.Resource)
+	live, err := r.Writer.Existing(ctx, object)
+	if err != nil {
+		return false, err
+	}
+	existed = live != nil
+	if existed && live.GetDeletionTimestamp() != nil {
+		return false, errors.New("an earlier one of that name is still being deleted")
+	}
+	switch typed := object.(type) {
+	case *v1alpha1.ClusterServiceVersion, *v1alpha1.Subscription:
+		// People may edit these, so they are only ever created.
+		if existed {
+			return true, r.notCopied(live)
+		}
+		return false, r.Cached.Create(ctx, typed, client.FieldOwner(apply.FieldManager))
+	case *crd:
+		return existed, r.writeCRD(ctx, typed, live, step.Item)
+	}
+	if step.Owned {
+		if err := r.own(ctx, object, live, step.Item.CSV); err != nil {
+			return false, err
+		}
+	}
+	return existed, r.Writer.Apply(ctx, object)
+}
+
+func (r *run) notCopied(live metav1.Object) error {
+	if !v1alpha1.IsCopied(live) {
+		return nil
+	}
+	return finding.New(finding.StepFailed, finding.Ref(v1alpha1.ClusterServiceVersionKind, live.GetNamespace(), live.GetName()),
+		"is a copy of an operator in another namespace, and is in the way").WithRemedy("delete the copy")
+}
+
+// own refers object to its CSV. Other CSVs keep their references, so that an
+// object which is shared, or passed on by an upgrade, goes with the last of them.
+func (r *run) own(ctx context.Context, object client.Object, live metav1.Object, name string) error {
+	var csv v1alpha1.ClusterServiceVersion
+	err := r.Cached.Get(ctx, client.ObjectKey{Namespace: r.ip.Namespace, Name: name}, &csv, client.UnsafeDisableDeepCopy)
+	if apierrors.IsNotFound(err) {
+		return finding.New(finding.CSVDeleted, finding.Ref(v1alpha1.ClusterServiceVersionKind, r.ip.Namespace, name), "was deleted while it was being installed").
+			WithRemedy("delete InstallPlan %s to start over", r.ip.Name)
+	}
+	if err != nil {
+		return err
+	}
+	if live != nil {
+		apply.AddOwners(object, slices.DeleteFunc(live.GetOwnerReferences(), func(ref metav1.OwnerReference) bool {
+			return ref.Kind != v1alpha1.ClusterServiceVersionKind
+		})...)
+	}
+	apply.AddOwners(object, render.OwnerReference(v1alpha1.ClusterServiceVersionKind, csv.Name, csv.UID))
+	return nil
+}
+
+// writeCRD marks the CRD as installed with the item's CSV and with those that
+// still exist, and updates it unless that would narrow it for another.
+func (r *run) writeCRD(ctx context.Context, next *crd, live metav1.Object, item *plan.Item) error {
+	owners := []types.NamespacedName{{Namespace: r.ip.Namespace, Name: item.CSV}}
+	if live != nil {
+		others, err := cluster.LiveOwners(ctx, r.Cached, live)
+		if err != nil {
+			return err
+		}
+		owners = append(owners, others...)
+	}
+	marks := map[string]string{}
+	for _, owner := range owners {
+		key, value := render.AlongsideAnnotation(owner)
+		marks[key] = value
+	}
+	mark := func(object *crd) {
+		if object.Annotations == nil {
+			object.Annotations = map[string]string{}
+		}
+		maps.Copy(object.Annotations, marks)
+	}
+	if known := r.facts.CRDs[next.Name]; known != nil && known.Keep(next, item.CSV) {
+		kept := &crd{ObjectMeta: metav1.ObjectMeta{Name: next.Name}}
+		patch := client.MergeFrom(kept.DeepCopy())
+		mark(kept)
+		return r.Cached.Patch(ctx, kept, patch, client.FieldOwner(apply.FieldManager))
+	}
+	mark(next)
+	return r.Writer.Apply(ctx, next)
+}
+
+// established reports whether the API server serves every CRD of the plan.
+func (r *run) established(ctx context.Context) (bool, error) {
+	all := true
+	for _, step := range r.ip.Status.Plan {
+		if step.Resource.Group != apiextensionsv1.GroupName {
+			continue
+		}
+		var live crd
+		if err := r.Cached.Get(ctx, client.ObjectKey{Name: step.Resource.Name}, &live); err != nil {
+			if apierrors.IsNotFound(err) {
+				step.Status = v1alpha1.StepStatusUnknown
+			}
+			return false, err
+		}
+		switch names := apihelpers.FindCRDCondition(&live, apiextensionsv1.NamesAccepted); {
+		case apihelpers.IsCRDConditionTrue(&live, apiextensionsv1.Established):
+			if step.Status == v1alpha1.StepStatusWaitingForAPI {
+				step.Status = v1alpha1.StepStatusCreated
+			}
+		case names != nil && names.Status == apiextensionsv1.ConditionFalse:
+			return false, finding.New(finding.StepFailed, finding.Ref(step.Resource.Kind, "", live.Name), "is not served: %s", names.Message).
+				WithRemedy("remove the CRD of that group which has the same name")
+		default:
+			all = false
+		}
+	}
+	return all, nil
+}

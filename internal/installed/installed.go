@@ -1,0 +1,97 @@
+// Package installed works out, from the objects of one namespace, which
+// operators are there and which Subscription each belongs to. It is pure.
+package installed
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Operator is one install: a CSV, and those that it is still replacing.
+type Operator struct {
+	CSV *v1alpha1.ClusterServiceVersion
+	// Replaced are its predecessors that still exist, nearest first.
+	Replaced []*v1alpha1.ClusterServiceVersion
+}
+
+// Has reports whether the named CSV is this install's newest or a predecessor.
+func (o *Operator) Has(name string) bool {
+	return o.CSV.Name == name || o.Replaces(name)
+}
+
+// Replaces reports whether the named CSV is one of the predecessors.
+func (o *Operator) Replaces(name string) bool {
+	return slices.ContainsFunc(o.Replaced, func(csv *v1alpha1.ClusterServiceVersion) bool { return csv.Name == name })
+}
+
+// Settled reports whether the install has come to rest, well or not, so that
+// the next hop may start.
+func (o *Operator) Settled() bool {
+	if len(o.Replaced) > 0 || o.CSV.DeletionTimestamp != nil {
+		return false
+	}
+	status := o.CSV.Status
+	return status.Phase == v1alpha1.CSVPhaseSucceeded || status.Phase == v1alpha1.CSVPhaseFailed ||
+		status.Reason == v1alpha1.CSVReasonRequirementsNotMet
+}
+
+// Operators are the installs of a namespace, oldest first.
+type Operators []*Operator
+
+// Survey groups CSVs into installs. Copies count for nothing.
+func Survey(csvs []v1alpha1.ClusterServiceVersion) Operators {
+	var originals []*v1alpha1.ClusterServiceVersion
+	byName := map[string]*v1alpha1.ClusterServiceVersion{}
+	for i := range csvs {
+		if csv := &csvs[i]; !csv.IsCopied() {
+			originals = append(originals, csv)
+			byName[csv.Name] = csv
+		}
+	}
+	slices.SortFunc(originals, ByAge)
+
+	var all Operators
+	replaced := map[string]bool{}
+	for _, csv := range originals {
+		op := &Operator{CSV: csv, Replaced: predecessors(csv, byName)}
+		for _, old := range op.Replaced {
+			replaced[old.Name] = true
+		}
+		all = append(all, op)
+	}
+	return slices.DeleteFunc(all, func(op *Operator) bool { return replaced[op.CSV.Name] })
+}
+
+// predecessors follows spec.replaces. A CSV on its way out, or in a circle of
+// replacements, replaces nothing: either would take a working version with it.
+func predecessors(csv *v1alpha1.ClusterServiceVersion, byName map[string]*v1alpha1.ClusterServiceVersion) []*v1alpha1.ClusterServiceVersion {
+	if csv.DeletionTimestamp != nil {
+		return nil
+	}
+	var chain []*v1alpha1.ClusterServiceVersion
+	for old := byName[csv.Spec.Replaces]; old != nil && !slices.Contains(chain, old); old = byName[old.Spec.Replaces] {
+		if old == csv {
+			return nil
+		}
+		chain = append(chain, old)
+	}
+	return chain
+}
+
+// Find returns the install that has the named CSV, or nil.
+func (ops Operators) Find(name string) *Operator {
+	for _, op := range ops {
+		if op.Has(name) {
+			return op
+		}
+	}
+	return nil
+}
+
+// ByAge orders objects oldest first, and by name within the same second.
+func ByAge[T metav1.Object](a, b T) int {
+	return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetName(), b.GetName()))
+}

@@ -1,0 +1,104 @@
+// Package planner takes a namespace from its Subscriptions to checked plans:
+// resolve, fetch, render, check. It writes nothing. The manager's reconciler
+// and its previews both go through it, so a preview is what happens.
+package planner
+
+import (
+	"context"
+	"time"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/davit/davit/internal/catalog"
+	"github.com/davit/davit/internal/cluster"
+	"github.com/davit/davit/internal/fetch"
+	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/installed"
+	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/internal/render"
+	"github.com/davit/davit/internal/source"
+	"github.com/davit/davit/internal/store"
+)
+
+// Planner has what planning reads.
+type Planner struct {
+	Cached          client.Reader
+	Sources         *source.Set
+	Fetcher         *fetch.Fetcher
+	Store           *store.Store
+	Inspector       *cluster.Inspector
+	GlobalNamespace string
+}
+
+// Decision is what should happen next in a namespace.
+type Decision struct {
+	// Verdicts has one for each Subscription that is to stay, by name.
+	Verdicts map[string]*Verdict
+	// Offers have passed preflight and have no InstallPlan yet.
+	Offers []*Offer
+	// Stale plans have written nothing and no longer say what should happen.
+	Stale []*Offered
+	// Displaced are generated Subscriptions whose package another one governs.
+	Displaced []*v1alpha1.Subscription
+}
+
+// Stage is where a Subscription is blocked.
+type Stage int
+
+// The stages, in the order in which they are reached.
+const (
+	StageResolve Stage = iota
+	StageFetch
+	StageCheck
+	StageInstall
+)
+
+// Verdict is where one Subscription stands.
+type Verdict struct {
+	Subscription *v1alpha1.Subscription
+	// Operator is what it has installed, or nil.
+	Operator *installed.Operator
+	// Plan installs its next version. It is nil while Offer has no InstallPlan.
+	Plan *Offered
+	// Offer is its next version, whether or not that passed preflight.
+	Offer *Offer
+
+	// Blocked is why it cannot proceed, and Stage is where.
+	Blocked *finding.Finding
+	Stage   Stage
+	// Held is why a newer version is out of reach.
+	Held *finding.Finding
+	// Awaits is something that passes by itself, before which there is no telling.
+	Awaits *Wait
+}
+
+// Wait is a passing reason for having no plan yet.
+type Wait struct {
+	Message string
+	// Loading is set where a catalog is awaited, and Fetching where a bundle is.
+	Loading  bool
+	Fetching time.Time
+}
+
+// Offer is a plan with its content.
+type Offer struct {
+	*plan.Plan
+	Contents []*store.Content
+	// Operators match Items. They are nil for a plan that is already on offer.
+	Operators []*render.Operator
+	// Warnings block nothing.
+	Warnings []*finding.Finding
+}
+
+// fetchFunc gets a bundle's content, waiting for it or not.
+type fetchFunc func(source.Content, *catalog.Bundle) (fetch.Result, error)
+
+// Decide never waits for a bundle. It calls wake when deciding again is worthwhile.
+func (p *Planner) Decide(ctx context.Context, s *State, wake func()) (*Decision, error) {
+	r := newRound(p, s)
+	r.fetch = func(from source.Content, b *catalog.Bundle) (fetch.Result, error) {
+		return p.Fetcher.Get(from, b, s.Namespace, wake), nil
+	}
+	return r.decide(ctx)
+}

@@ -1,0 +1,157 @@
+package planner
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
+	"github.com/davit/davit/internal/catalog"
+	"github.com/davit/davit/internal/fetch"
+	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/render"
+	"github.com/davit/davit/internal/source"
+)
+
+// Preview tells what a Subscription would do next. It waits for bundles.
+func (p *Planner) Preview(ctx context.Context, preview *catalogs.Preview) (catalogs.PreviewStatus, error) {
+	s, err := p.Observe(ctx, preview.Namespace)
+	if err != nil {
+		return catalogs.PreviewStatus{}, err
+	}
+	name := cmp.Or(preview.Name, preview.Spec.Package)
+	s.Subscriptions = withSubscription(s.Subscriptions, preview.Namespace, name, preview.Spec)
+	if len(s.Groups) > 0 {
+		return p.preview(ctx, s, name)
+	}
+	scopes := []catalogs.Scope{catalogs.ScopeAllNamespaces, catalogs.ScopeOwnNamespace}
+	if preview.Spec.Scope != "" {
+		scopes = []catalogs.Scope{preview.Spec.Scope}
+	}
+	var first catalogs.PreviewStatus
+	for i, scope := range scopes {
+		group := operatorsv1.OperatorGroup{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Namespace}}
+		if scope == catalogs.ScopeOwnNamespace {
+			group.Spec.TargetNamespaces = []string{s.Namespace}
+		}
+		s.Groups = []operatorsv1.OperatorGroup{group}
+		status, err := p.preview(ctx, s, name)
+		status.Scope = scope
+		if err != nil || !mentions(status.Findings, finding.UnsupportedInstallMode) {
+			return status, err
+		}
+		if i == 0 {
+			first = status
+		}
+	}
+	return first, nil
+}
+
+// withSubscription returns subs with one of that name changed, or added as the newest.
+func withSubscription(subs []v1alpha1.Subscription, namespace, name string, spec catalogs.PreviewSpec) []v1alpha1.Subscription {
+	subs = slices.Clone(subs)
+	i := slices.IndexFunc(subs, func(sub v1alpha1.Subscription) bool { return sub.Name == name })
+	if i < 0 {
+		i = len(subs)
+		subs = append(subs, v1alpha1.Subscription{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, CreationTimestamp: metav1.Now()}})
+	}
+	subs[i].Spec = &v1alpha1.SubscriptionSpec{
+		Package:                spec.Package,
+		Channel:                spec.Channel,
+		CatalogSource:          spec.Catalog,
+		CatalogSourceNamespace: spec.CatalogNamespace,
+		StartingCSV:            spec.StartingCSV,
+		InstallPlanApproval:    spec.Approval,
+	}
+	return subs
+}
+
+func (p *Planner) preview(ctx context.Context, s *State, name string) (catalogs.PreviewStatus, error) {
+	r := newRound(p, s)
+	r.recheck = true
+	r.fetch = func(from source.Content, b *catalog.Bundle) (fetch.Result, error) {
+		return p.Fetcher.Wait(ctx, from, b)
+	}
+	var status catalogs.PreviewStatus
+	decision, err := r.decide(ctx)
+	if err != nil {
+		return status, err
+	}
+	v := decision.Verdicts[name]
+	if v == nil {
+		return status, nil // It is being deleted, or displaced.
+	}
+	var findings []*finding.Finding
+	switch {
+	case v.Blocked != nil:
+		findings = append(findings, v.Blocked)
+	case v.Awaits != nil && v.Awaits.Loading:
+		findings = append(findings, finding.New(finding.CatalogLoading, "", "%s", v.Awaits.Message))
+	case v.Awaits != nil:
+		findings = append(findings, finding.New(finding.CheckSkipped, "", "%s", v.Awaits.Message).AsWarning())
+	case v.Held != nil:
+		held := *v.Held
+		findings = append(findings, held.AsWarning())
+	}
+	if v.Offer != nil {
+		status.Approval, status.Changes = v.Offer.Approval, changes(v.Offer)
+		findings = append(findings, v.Offer.Warnings...)
+	}
+	status.Findings = published(findings)
+	return status, nil
+}
+
+func changes(offer *Offer) []catalogs.Change {
+	var out []catalogs.Change
+	for i, item := range offer.Items {
+		out = append(out, catalogs.Change{
+			Package:          item.Package,
+			Version:          item.Version,
+			CSV:              item.CSV,
+			Channel:          item.Channel,
+			Catalog:          item.Catalog,
+			CatalogNamespace: item.CatalogNamespace,
+			Replaces:         item.From,
+			RequiredBy:       item.RequiredBy,
+			Objects:          objects(offer.Operators[i]),
+		})
+	}
+	return out
+}
+
+func objects(op *render.Operator) []catalogs.Object {
+	var out []catalogs.Object
+	add := func(r render.Resource) {
+		gvk := r.GetObjectKind().GroupVersionKind()
+		out = append(out, catalogs.Object{Group: gvk.Group, Kind: gvk.Kind, Name: r.GetName()})
+	}
+	add(op.CSV)
+	for _, crd := range op.CRDs {
+		add(crd)
+	}
+	for _, object := range op.Objects {
+		add(object)
+	}
+	for _, d := range op.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
+		out = append(out, catalogs.Object{Group: "apps", Kind: "Deployment", Name: d.Name})
+	}
+	return out
+}
+
+func published(findings []*finding.Finding) []catalogs.Finding {
+	var out []catalogs.Finding
+	for _, f := range findings {
+		out = append(out, catalogs.Finding{
+			Code: string(f.Code), Object: f.Object, Message: f.Message, Remedy: f.Remedy, Warning: f.Warning, Causes: published(f.Causes),
+		})
+	}
+	return out
+}
+
+func mentions(findings []catalogs.Finding, code finding.Code) bool {
+	return slices.ContainsFunc(findings, func(f catalogs.Finding) bool { return f.Code == string(code) || mentions(f.Causes, code) })
+}

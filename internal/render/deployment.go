@@ -1,0 +1,79 @@
+package render
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	davit "github.com/davit/davit/api/v1alpha1"
+)
+
+// annotationFromConfig lists the annotations of a Deployment that came from a
+// Subscription's config, so that they can leave with it.
+const annotationFromConfig = davit.Prefix + "config-annotations"
+
+// Deployments renders the Deployments of a live CSV. config may be nil.
+func Deployments(csv *v1alpha1.ClusterServiceVersion, config *v1alpha1.SubscriptionConfig) []*appsv1.Deployment {
+	var out []*appsv1.Deployment
+	for _, declared := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
+		d := &appsv1.Deployment{
+			ObjectMeta: metav1.ObjectMeta{
+				Name:            declared.Name,
+				Namespace:       csv.Namespace,
+				OwnerReferences: []metav1.OwnerReference{OwnerReference(v1alpha1.ClusterServiceVersionKind, csv.Name, csv.UID)},
+			},
+			Spec: *declared.Spec.DeepCopy(),
+		}
+		d.Spec.RevisionHistoryLimit = new(int32(1))
+		pod := &d.Spec.Template
+		pod.Annotations = merged(pod.Annotations, csv.Annotations)
+		if config != nil {
+			configure(d, config.DeepCopy())
+		}
+		conditionName := []corev1.EnvVar{{Name: "OPERATOR_CONDITION_NAME", Value: csv.Name}}
+		for i := range pod.Spec.Containers {
+			c := &pod.Spec.Containers[i]
+			c.Env = replaceOrAppend(c.Env, conditionName, envName)
+		}
+		addLabels(d, declared.Label, OwnerLabels(csv))
+		d.Labels[LabelDeploymentHash] = hash(d.Spec, d.Labels, d.Annotations)
+		out = append(out, d)
+	}
+	return out
+}
+
+// UpdateDeployment returns live as it must become, or nil if it was last
+// written from desired. Hand edits therefore last until desired changes.
+func UpdateDeployment(live, desired *appsv1.Deployment) *appsv1.Deployment {
+	owner := desired.OwnerReferences[0]
+	owned := slices.ContainsFunc(live.OwnerReferences, func(r metav1.OwnerReference) bool { return r.UID == owner.UID })
+	if owned && live.Labels[LabelDeploymentHash] == desired.Labels[LabelDeploymentHash] && live.Labels[LabelManaged] == "true" {
+		return nil
+	}
+	next := live.DeepCopy()
+	next.Spec = desired.Spec
+	next.Labels = merged(live.Labels, desired.Labels)
+	for key := range strings.SplitSeq(live.Annotations[annotationFromConfig], ",") {
+		delete(next.Annotations, key)
+	}
+	delete(next.Annotations, annotationFromConfig)
+	next.Annotations = merged(next.Annotations, desired.Annotations)
+	next.OwnerReferences = append(slices.DeleteFunc(next.OwnerReferences, func(r metav1.OwnerReference) bool {
+		return r.Kind == v1alpha1.ClusterServiceVersionKind
+	}), owner)
+	return next
+}
+
+func configure(d *appsv1.Deployment, config *v1alpha1.SubscriptionConfig) {
+	if len(config.Annotations) > 0 {
+		keys := strings.Join(slices.Sorted(maps.Keys(config.Annotations)), ",")
+		d.Annotations = merged(config.Annotations, map[string]string{annotationFromConfig: keys})
+		d.Spec.Template.Annotations = merged(config.Annotations, d.Spec.Template.Annotations)
+	}
+	configurePod(&d.Spec.Template.Spec, config)
+}

@@ -1,0 +1,160 @@
+package render
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/davit/davit/internal/bundle"
+	"github.com/davit/davit/internal/finding"
+)
+
+// kind is how a bundle's manifests of one kind are installed.
+type kind struct {
+	group         string
+	clusterScoped bool
+	// typed is set for accounts and RBAC. Whatever version such a manifest
+	// names, it is written as v1; and it outlives the CSV, because operands
+	// and other operators often use it too.
+	typed func() Resource
+}
+
+const (
+	crdKind         = "CustomResourceDefinition"
+	consoleGroup    = "console.openshift.io"
+	monitoringGroup = "monitoring.coreos.com"
+	// openShiftRBACGroup is an older name for the same roles and bindings.
+	openShiftRBACGroup = "authorization.openshift.io"
+)
+
+var installable = map[string]kind{
+	crdKind:                 {group: apiextensionsv1.GroupName, clusterScoped: true},
+	"ServiceAccount":        {typed: func() Resource { return &corev1.ServiceAccount{} }},
+	"Role":                  {group: rbacv1.GroupName, typed: func() Resource { return &rbacv1.Role{} }},
+	"RoleBinding":           {group: rbacv1.GroupName, typed: func() Resource { return &rbacv1.RoleBinding{} }},
+	"ClusterRole":           {group: rbacv1.GroupName, clusterScoped: true, typed: func() Resource { return &rbacv1.ClusterRole{} }},
+	"ClusterRoleBinding":    {group: rbacv1.GroupName, clusterScoped: true, typed: func() Resource { return &rbacv1.ClusterRoleBinding{} }},
+	"Secret":                {},
+	"ConfigMap":             {},
+	"Service":               {},
+	"PrometheusRule":        {group: monitoringGroup},
+	"ServiceMonitor":        {group: monitoringGroup},
+	"PodMonitor":            {group: monitoringGroup},
+	"PodDisruptionBudget":   {group: "policy"},
+	"NetworkPolicy":         {group: "networking.k8s.io"},
+	"VerticalPodAutoscaler": {group: "autoscaling.k8s.io"},
+	"PriorityClass":         {group: "scheduling.k8s.io", clusterScoped: true},
+	"ConsoleYAMLSample":     {group: consoleGroup, clusterScoped: true},
+	"ConsoleQuickStart":     {group: consoleGroup, clusterScoped: true},
+	"ConsoleCLIDownload":    {group: consoleGroup, clusterScoped: true},
+	"ConsoleLink":           {group: consoleGroup, clusterScoped: true},
+	"ConsolePlugin":         {group: consoleGroup, clusterScoped: true},
+}
+
+func (op *Operator) addManifest(m bundle.Manifest) {
+	report := func(code finding.Code, format string, args ...any) *finding.Finding {
+		f := finding.New(code, op.CSV.Name, format, args...)
+		op.Findings = append(op.Findings, f)
+		return f
+	}
+	k, known := installable[m.GVK.Kind]
+	switch {
+	case !known:
+		report(finding.KindNotInstallable, "ships %s %s, a kind that bundles may not contain", m.GVK.Kind, m.Name).
+			WithRemedy("ask its authors to have the operator create that object")
+	case m.GVK.Group != k.group && (k.group != rbacv1.GroupName || m.GVK.Group != openShiftRBACGroup):
+		// These are sample resources that slip through validators, which look
+		// at the kind alone. Creating one would set the operator to work.
+		report(finding.ManifestIgnored, "ships %s %s of the group %q, which is not installed", m.GVK.Kind, m.Name, m.GVK.Group).AsWarning()
+	case m.GVK.Kind == crdKind && m.GVK.Version != apiextensionsv1.SchemeGroupVersion.Version:
+		report(finding.KindNotServed, "ships the CRD %s as %s, which Kubernetes has not served since 1.22", m.Name, m.GVK.GroupVersion()).
+			WithRemedy("choose a newer version of the operator")
+	default:
+		if err := op.decode(m, k); err != nil {
+			report(finding.InvalidManifest, "ships %s %s, which is malformed: %v", m.GVK.Kind, m.Name, err).
+				WithRemedy("ask its authors to correct it")
+		}
+	}
+}
+
+func (op *Operator) decode(m bundle.Manifest, k kind) error {
+	var resource Resource = &unstructured.Unstructured{}
+	gvk := m.GVK
+	switch {
+	case gvk.Kind == crdKind:
+		resource = &apiextensionsv1.CustomResourceDefinition{}
+	case k.typed != nil:
+		resource, gvk = k.typed(), schema.GroupVersionKind{Group: k.group, Version: "v1", Kind: gvk.Kind}
+	}
+	if err := json.Unmarshal(m.JSON, resource); err != nil {
+		return err
+	}
+	resource.GetObjectKind().SetGroupVersionKind(gvk)
+	namespace := op.CSV.Namespace
+	if k.clusterScoped {
+		namespace = ""
+	}
+	place(resource, namespace)
+
+	switch r := resource.(type) {
+	case *apiextensionsv1.CustomResourceDefinition:
+		r.Status = apiextensionsv1.CustomResourceDefinitionStatus{}
+		for key := range Alongside(r) {
+			delete(r.Annotations, key)
+		}
+		op.CRDs = append(op.CRDs, r)
+		return nil
+	case *rbacv1.RoleBinding:
+		r.RoleRef.Kind = cmp.Or(r.RoleRef.Kind, "Role")
+	case *rbacv1.ClusterRoleBinding:
+		for i := range r.Subjects {
+			if s := &r.Subjects[i]; s.Kind == rbacv1.ServiceAccountKind {
+				s.Namespace = cmp.Or(s.Namespace, op.CSV.Namespace)
+			}
+		}
+	case *unstructured.Unstructured:
+		delete(r.Object, "status")
+		if k.clusterScoped {
+			addLabels(r, OwnerLabels(op.CSV))
+		}
+	}
+	op.Objects = append(op.Objects, Object{Resource: resource, Owned: !k.clusterScoped && k.typed == nil})
+	return nil
+}
+
+// place moves a resource into namespace, and drops the metadata of whichever
+// cluster it was exported from.
+func place(r Resource, namespace string) {
+	r.SetNamespace(namespace)
+	r.SetUID("")
+	r.SetResourceVersion("")
+	r.SetGeneration(0)
+	r.SetSelfLink("")
+	r.SetCreationTimestamp(metav1.Time{})
+	r.SetDeletionTimestamp(nil)
+	r.SetOwnerReferences(nil)
+	r.SetManagedFields(nil)
+	labels := r.GetLabels()
+	maps.DeleteFunc(labels, func(key, _ string) bool { return strings.HasPrefix(key, LabelOwner) })
+	r.SetLabels(labels)
+	addLabels(r)
+}
+
+// sortObjects puts what others refer to first: a binding needs its role, and a
+// token Secret is deleted unless its account exists.
+func sortObjects(objects []Object) {
+	rank := func(o Object) int {
+		first := []string{"ClusterRole", "Role", "ServiceAccount"}
+		return -slices.Index(first, o.GetObjectKind().GroupVersionKind().Kind)
+	}
+	slices.SortStableFunc(objects, func(a, b Object) int { return cmp.Compare(rank(a), rank(b)) })
+}

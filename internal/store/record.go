@@ -1,0 +1,162 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	davit "github.com/davit/davit/api/v1alpha1"
+	"github.com/davit/davit/internal/finding"
+)
+
+const (
+	recordFormat   = 1
+	keyRecord      = "record"
+	keptRevisions  = 5
+	labelNamespace = davit.Prefix + "namespace"
+)
+
+// Record is what was installed of one package in one namespace. It outlives
+// the Subscription, its plans and its CSVs, and goes with the namespace.
+type Record struct {
+	Format    int    `json:"format"`
+	Namespace string `json:"namespace"`
+	Package   string `json:"package"`
+	// Revisions are the latest few, oldest first.
+	Revisions []Revision `json:"revisions"`
+}
+
+// Revision is one bundle that a plan installed.
+type Revision struct {
+	// Number counts from 1, and is never used twice.
+	Number           int         `json:"number"`
+	CSV              string      `json:"csv"`
+	Version          string      `json:"version"`
+	Digest           string      `json:"digest"`
+	Replaces         string      `json:"replaces,omitempty"`
+	Catalog          string      `json:"catalog"`
+	CatalogNamespace string      `json:"catalogNamespace"`
+	Channel          string      `json:"channel"`
+	Plan             string      `json:"plan"`
+	PlanUID          types.UID   `json:"planUID"`
+	Time             metav1.Time `json:"time"`
+}
+
+// Latest returns the newest revision, which is zero in an empty record.
+func (r *Record) Latest() Revision {
+	if len(r.Revisions) == 0 {
+		return Revision{}
+	}
+	return r.Revisions[len(r.Revisions)-1]
+}
+
+// Installed returns the newest revision that installed the named CSV, or nil.
+// It asks no package name, since the CSV's own word on that is no authority.
+func (s *Store) Installed(ctx context.Context, csv types.NamespacedName) (*Revision, error) {
+	records, err := s.records(ctx, client.MatchingLabels{LabelStored: StoredRecord, labelNamespace: csv.Namespace})
+	if err != nil {
+		return nil, err
+	}
+	var newest *Revision
+	for _, record := range records {
+		for i, revision := range record.Revisions {
+			if revision.CSV == csv.Name && (newest == nil || !revision.Time.Before(&newest.Time)) {
+				newest = &record.Revisions[i]
+			}
+		}
+	}
+	return newest, nil
+}
+
+// Record returns the record of a package, which is empty if there is none.
+func (s *Store) Record(ctx context.Context, namespace, pkg string) (*Record, error) {
+	record, _, err := s.record(ctx, namespace, pkg)
+	if apierrors.IsNotFound(err) {
+		return &Record{}, nil
+	}
+	return record, err
+}
+
+// Append adds a revision and numbers it. Doing so again for the same plan
+// changes nothing.
+func (s *Store) Append(ctx context.Context, namespace, pkg string, revision Revision) error {
+	record, secret, err := s.record(ctx, namespace, pkg)
+	if err != nil || record.Latest().PlanUID == revision.PlanUID {
+		return err
+	}
+	revision.Number = record.Latest().Number + 1
+	record.Revisions = append(record.Revisions, revision)
+	record.Revisions = record.Revisions[max(0, len(record.Revisions)-keptRevisions):]
+	data, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	secret.Data = map[string][]byte{keyRecord: data}
+	if secret.ResourceVersion == "" {
+		return s.Cached.Create(ctx, secret)
+	}
+	return s.Cached.Update(ctx, secret)
+}
+
+// record returns a record with its Secret, both new if need be. NotFound means
+// that the namespace does not exist.
+func (s *Store) record(ctx context.Context, namespace, pkg string) (*Record, *corev1.Secret, error) {
+	var ns corev1.Namespace
+	if err := s.Cached.Get(ctx, client.ObjectKey{Name: namespace}, &ns); err != nil {
+		return nil, nil, err
+	}
+	// By UID, so that a new namespace inherits nothing from its namesake.
+	name := "davit-record-" + digest([]byte(string(ns.UID) + "/" + pkg))[:32]
+	secret := &corev1.Secret{}
+	err := s.Cached.Get(ctx, s.key(name), secret)
+	if apierrors.IsNotFound(err) {
+		secret.Type = davit.Prefix + StoredRecord
+		secret.ObjectMeta = metav1.ObjectMeta{
+			Name:            name,
+			Namespace:       s.Namespace,
+			Labels:          map[string]string{LabelStored: StoredRecord, labelNamespace: namespace},
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Namespace", Name: ns.Name, UID: ns.UID}},
+		}
+		return &Record{Format: recordFormat, Namespace: namespace, Package: pkg}, secret, nil
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	record, err := decodeRecord(secret)
+	return record, secret, err
+}
+
+func decodeRecord(secret *corev1.Secret) (*Record, error) {
+	var record Record
+	err := json.Unmarshal(secret.Data[keyRecord], &record)
+	if err == nil && record.Format != recordFormat {
+		err = fmt.Errorf("it has format %d, and this version of davit reads format %d", record.Format, recordFormat)
+	}
+	if err != nil {
+		return nil, finding.New(finding.RecordUnreadable, finding.Ref("Secret", secret.Namespace, secret.Name), "is not a readable record: %v", err).
+			WithRemedy("run the davit that wrote it, or delete it to forget that operator's history")
+	}
+	return &record, nil
+}
+
+func (s *Store) records(ctx context.Context, labels client.MatchingLabels) ([]*Record, error) {
+	var secrets corev1.SecretList
+	if err := s.Cached.List(ctx, &secrets, client.InNamespace(s.Namespace), labels); err != nil {
+		return nil, err
+	}
+	var records []*Record
+	for i := range secrets.Items {
+		record, err := decodeRecord(&secrets.Items[i])
+		if err != nil {
+			return nil, err
+		}
+		records = append(records, record)
+	}
+	return records, nil
+}

@@ -1,0 +1,125 @@
+// Command davit-manager runs davit's controllers against one cluster.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/davit/davit/internal/manager"
+	"github.com/davit/davit/internal/version"
+)
+
+type settings struct {
+	manager.Options
+	kubeconfig, context string
+	version             bool
+}
+
+func main() {
+	s, err := parse(os.Args[1:])
+	switch {
+	case errors.Is(err, pflag.ErrHelp):
+	case err != nil:
+		fmt.Fprintf(os.Stderr, "davit-manager: %v\nRun davit-manager --help for usage.\n", err)
+		os.Exit(2)
+	case s.version:
+		fmt.Println("davit-manager", version.Version)
+	default:
+		if err := run(s); err != nil {
+			fmt.Fprintln(os.Stderr, "davit-manager:", err)
+			os.Exit(1)
+		}
+	}
+}
+
+func parse(args []string) (settings, error) {
+	var s settings
+	flags := pflag.NewFlagSet("davit-manager", pflag.ContinueOnError)
+	flags.Usage = func() {
+		fmt.Printf("Runs davit's controllers against one cluster. Run only one, and never beside OLM.\n\nFlags:\n%s", flags.FlagUsages())
+	}
+	flags.StringVar(&s.kubeconfig, "kubeconfig", "", "the cluster's kubeconfig (default: as kubectl finds it, or the pod's account)")
+	flags.StringVar(&s.context, "context", "", "the kubeconfig context to use")
+	flags.StringVar(&s.Namespace, "namespace", "olm", "where bundles and records are stored")
+	flags.StringVar(&s.GlobalNamespace, "global-catalog-namespace", "olm", "the namespace whose catalogs every namespace sees")
+	catalogs := flags.StringArray("catalog", nil, "serve a directory as a global catalog, as `NAME=PATH` (repeatable)")
+	flags.StringVar(&s.CacheDir, "cache-dir", "", "where indexes and pulled images are kept (default: davit/manager in the user's cache directory)")
+	flags.StringSliceVar(&s.InsecureRegistries, "insecure-registry", nil, "a registry `HOST[:PORT]` that may be reached over plain HTTP (repeatable)")
+	flags.BoolVar(&s.AllowLoopback, "allow-loopback", false, "let catalogs name registries on this machine")
+	flags.StringVar(&s.Listen, "listen", ":0", "the `HOST:PORT` on which to serve PackageManifests and previews")
+	flags.StringVar(&s.Advertise, "advertise", "", "the `HOST` by which the API server reaches this process; without it, those APIs, which the CLI needs, are not served")
+	flags.BoolVar(&s.version, "version", false, "print the version")
+	if err := flags.Parse(args); err != nil {
+		return s, err
+	}
+	if flags.NArg() > 0 {
+		return s, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	}
+	var err error
+	s.Directories, err = directories(*catalogs)
+	return s, err
+}
+
+func directories(values []string) (map[string]string, error) {
+	out := map[string]string{}
+	for _, value := range values {
+		name, path, _ := strings.Cut(value, "=")
+		if path == "" || len(validation.IsDNS1123Subdomain(name)) > 0 {
+			return nil, fmt.Errorf("--catalog %q: want NAME=PATH, with a name of lower-case letters, digits and dashes", value)
+		}
+		if _, repeated := out[name]; repeated {
+			return nil, fmt.Errorf("--catalog names %s twice", name)
+		}
+		out[name] = path
+	}
+	return out, nil
+}
+
+func run(s settings) error {
+	s.Log = logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil))
+	log.SetLogger(s.Log)
+	klog.SetLogger(s.Log)
+	cfg, err := restConfig(s)
+	if err != nil {
+		return err
+	}
+	if s.CacheDir == "" {
+		base, err := os.UserCacheDir()
+		if err != nil {
+			return fmt.Errorf("%w; set --cache-dir", err)
+		}
+		s.CacheDir = filepath.Join(base, "davit", "manager")
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	s.Log.Info("Starting", "version", version.Version, "server", cfg.Host)
+	if err := manager.Run(ctx, cfg, s.Options); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func restConfig(s settings) (*rest.Config, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = s.kubeconfig
+	cfg, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: s.context}).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no cluster is configured; pass --kubeconfig")
+	}
+	return cfg, err
+}

@@ -1,0 +1,44 @@
+package manager
+
+import (
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/davit/davit/internal/cluster"
+	"github.com/davit/davit/internal/render"
+	"github.com/davit/davit/internal/store"
+)
+
+// cacheOptions keep out of memory what the controllers do not read.
+func cacheOptions(namespace string, newInformer cluster.NewInformerFunc) cache.Options {
+	return cache.Options{
+		NewInformer:      newInformer,
+		DefaultTransform: cache.TransformStripManagedFields(),
+		ByObject: map[client.Object]cache.ByObject{
+			&corev1.Secret{}: {
+				Label: labels.SelectorFromSet(labels.Set{store.LabelStored: store.StoredRecord}),
+				Field: fields.OneTermEqualSelector("metadata.namespace", namespace),
+			},
+			&appsv1.Deployment{}:                        {Label: labels.SelectorFromSet(labels.Set{render.LabelManaged: "true"})},
+			&apiextensionsv1.CustomResourceDefinition{}: {Transform: withoutSchemas},
+		},
+	}
+}
+
+// withoutSchemas leaves a CRD's names, versions and conditions, which is what a
+// CSV's requirements look at. Such a CRD must never be written back.
+func withoutSchemas(object any) (any, error) {
+	if crd, isCRD := object.(*apiextensionsv1.CustomResourceDefinition); isCRD {
+		crd.ManagedFields = nil
+		delete(crd.Annotations, corev1.LastAppliedConfigAnnotation)
+		for i := range crd.Spec.Versions {
+			crd.Spec.Versions[i].Schema = nil
+		}
+	}
+	return object, nil
+}

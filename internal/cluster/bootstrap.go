@@ -21,17 +21,17 @@ const OLMGroup = "operators.coreos.com"
 
 // olmKinds are OLM's CRDs. Each is parsed only if it has to be created.
 var olmKinds = []struct {
-	kind, plural string
-	load         func() *apiextensionsv1.CustomResourceDefinition
+	kind, version, plural string
+	load                  func() *apiextensionsv1.CustomResourceDefinition
 }{
-	{"CatalogSource", "catalogsources", crds.CatalogSource},
-	{"ClusterServiceVersion", "clusterserviceversions", crds.ClusterServiceVersion},
-	{"InstallPlan", "installplans", crds.InstallPlan},
-	{"OLMConfig", "olmconfigs", crds.OLMConfig},
-	{"Operator", "operators", crds.Operator},
-	{"OperatorCondition", "operatorconditions", crds.OperatorCondition},
-	{"OperatorGroup", "operatorgroups", crds.OperatorGroup},
-	{"Subscription", "subscriptions", crds.Subscription},
+	{"CatalogSource", "v1alpha1", "catalogsources", crds.CatalogSource},
+	{"ClusterServiceVersion", "v1alpha1", "clusterserviceversions", crds.ClusterServiceVersion},
+	{"InstallPlan", "v1alpha1", "installplans", crds.InstallPlan},
+	{"OLMConfig", "v1", "olmconfigs", crds.OLMConfig},
+	{"Operator", "v1", "operators", crds.Operator},
+	{"OperatorCondition", "v2", "operatorconditions", crds.OperatorCondition},
+	{"OperatorGroup", "v1", "operatorgroups", crds.OperatorGroup},
+	{"Subscription", "v1alpha1", "subscriptions", crds.Subscription},
 }
 
 // Bootstrap creates OLM's CRDs and the given namespaces where they are
@@ -53,9 +53,10 @@ func Bootstrap(ctx context.Context, c client.Client, namespaces ...string) error
 		}
 	}
 	for _, k := range olmKinds {
-		// Discovery cannot be watched.
+		// Discovery cannot be watched. Without the version, the mapper would look
+		// only at those that the group had when it first saw it.
 		err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
-			_, err := c.RESTMapper().RESTMapping(schema.GroupKind{Group: OLMGroup, Kind: k.kind})
+			_, err := c.RESTMapper().RESTMapping(schema.GroupKind{Group: OLMGroup, Kind: k.kind}, k.version)
 			if meta.IsNoMatchError(err) {
 				return false, nil
 			}

@@ -44,6 +44,7 @@ type assembly struct {
 	csv Manifest
 	// repeated is set if an object was there more than once.
 	repeated bool
+	warnings []*finding.Finding
 }
 
 type identity struct {
@@ -100,8 +101,11 @@ func (a *assembly) add(objects map[identity]Manifest, m Manifest) error {
 		// A generator that moves on to v1 leaves its v1beta1 file behind.
 		objects[id] = m
 	case m.GVK == first.GVK && !bytes.Equal(m.JSON, first.JSON):
-		return finding.New(finding.BundleAmbiguous, m.File, "%s %s is also in %s, with other content", m.GVK.Kind, m.Name, first.File).
-			WithRemedy("keep one of the two")
+		// The later wins, as if both were applied.
+		objects[id] = m
+		a.warnings = append(a.warnings, finding.New(finding.BundlePartIgnored, first.File,
+			"%s %s is ignored, because %s has it again with other content", m.GVK.Kind, m.Name, m.File).
+			WithRemedy("keep one of the two").AsWarning())
 	}
 	return nil
 }

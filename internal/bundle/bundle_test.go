@@ -111,20 +111,21 @@ func TestHowItIsSavedMakesNoDifference(t *testing.T) {
 			s["manifests/all in öne [*]"] = slices.Concat(s[csvPath], []byte("---\n"+role+"---\n---\n"), s[crdPath])
 			maps.DeleteFunc(s, func(name string, _ []byte) bool { return strings.HasSuffix(name, ".yaml") })
 		},
-		"empty file":              put("manifests/empty.yaml", ""),
-		"README":                  put("manifests/README.md", "# Hello\n: : :"),
-		"hidden file":             put("manifests/._csv.yaml", "\x00\x05"),
-		"backup":                  put("manifests/csv.yaml~", "kind: ["),
-		"the same object twice":   put("manifests/again.yaml", role),
-		"the same CSV twice":      func(_ *testing.T, s saved) { s["manifests/again.yaml"] = s[csvPath] },
-		"an older version before": put("manifests/a.yaml", strings.Replace(role, "/v1", "/v1beta1", 1)),
-		"an older version after":  put("manifests/z.yaml", strings.Replace(role, "/v1", "/v1beta1", 1)),
-		"CSV apiVersion wrong":    replace(csvPath, "operators.coreos.com/v1alpha1", "binding.operators.coreos.com/v3"),
-		"CSV apiVersion missing":  replace(csvPath, "apiVersion: operators.coreos.com/v1alpha1\n", ""),
-		"Role apiVersion missing": replace("manifests/role.yaml", "apiVersion: rbac.authorization.k8s.io/v1\n", ""),
-		"unknown CSV field":       replace(csvPath, "\nspec:\n", "\nspec:\n  colour: red\n"),
-		"version with a v":        replace(csvPath, "version: 1.2.0", "version: v1.2.0"),
-		"broken metadata":         put(dependencyPath, "a: ["),
+		"empty file":                 put("manifests/empty.yaml", ""),
+		"README":                     put("manifests/README.md", "# Hello\n: : :"),
+		"hidden file":                put("manifests/._csv.yaml", "\x00\x05"),
+		"backup":                     put("manifests/csv.yaml~", "kind: ["),
+		"the same object twice":      put("manifests/again.yaml", role),
+		"another of its name before": put("manifests/a.yaml", role+"rules: []"),
+		"the same CSV twice":         func(_ *testing.T, s saved) { s["manifests/again.yaml"] = s[csvPath] },
+		"an older version before":    put("manifests/a.yaml", strings.Replace(role, "/v1", "/v1beta1", 1)),
+		"an older version after":     put("manifests/z.yaml", strings.Replace(role, "/v1", "/v1beta1", 1)),
+		"CSV apiVersion wrong":       replace(csvPath, "operators.coreos.com/v1alpha1", "binding.operators.coreos.com/v3"),
+		"CSV apiVersion missing":     replace(csvPath, "apiVersion: operators.coreos.com/v1alpha1\n", ""),
+		"Role apiVersion missing":    replace("manifests/role.yaml", "apiVersion: rbac.authorization.k8s.io/v1\n", ""),
+		"unknown CSV field":          replace(csvPath, "\nspec:\n", "\nspec:\n  colour: red\n"),
+		"version with a v":           replace(csvPath, "version: 1.2.0", "version: v1.2.0"),
+		"broken metadata":            put(dependencyPath, "a: ["),
 	} {
 		t.Run(name, func(t *testing.T) {
 			if diff := cmp.Diff(want, read(t, change), anyFile); diff != "" {
@@ -217,9 +218,10 @@ func TestSummary(t *testing.T) {
 
 func TestWhatHasNoEffectIsAWarning(t *testing.T) {
 	for want, change := range map[string]edit{
-		"manifests/csv.yaml: a skipRange under spec":  replace(csvPath, "\nspec:\n", "\nspec:\n  skipRange: <1.2.0\n"),
-		`manifests/csv.yaml: the skipRange "<v1.2.0"`: annotate("olm.skipRange: <v1.2.0"),
-		"manifests/more: a directory":                 put("manifests/more/role.yaml", role),
+		"manifests/csv.yaml: a skipRange under spec":                            replace(csvPath, "\nspec:\n", "\nspec:\n  skipRange: <1.2.0\n"),
+		`manifests/csv.yaml: the skipRange "<v1.2.0"`:                           annotate("olm.skipRange: <v1.2.0"),
+		"manifests/role.yaml: Role reader is ignored, because manifests/x.yaml": put("manifests/x.yaml", role+"rules: []"),
+		"manifests/more: a directory":                                           put("manifests/more/role.yaml", role),
 	} {
 		s, err := summary(t, change)
 		must(t, err)
@@ -242,7 +244,6 @@ func TestFaultsNameTheFileAndTheCause(t *testing.T) {
 		"manifests/csv.yaml: annotation olm.properties: is not a list":                              annotate("olm.properties: '[{'"),
 		"manifests/csv.yaml: is not a valid ClusterServiceVersion: unexpected string in spec.skips": replace(csvPath, "\nspec:\n", "\nspec:\n  skips: one\n"),
 		"manifests/x.yaml: ClusterServiceVersion other is the second":                               put("manifests/x.yaml", "kind: ClusterServiceVersion\nmetadata: {name: other}"),
-		"manifests/x.yaml: Role reader is also in manifests/role.yaml":                              put("manifests/x.yaml", role+"rules: []"),
 		"manifests/x.yaml: invalid YAML: line 2":                                                    put("manifests/x.yaml", "a: 1\n b: 2"),
 		"manifests/x.yaml: object 2: is not a Kubernetes object":                                    put("manifests/x.yaml", role+"---\nhello"),
 		"manifests/x.yaml: is not a Kubernetes object: it has no kind":                              put("manifests/x.yaml", "resources: []"),

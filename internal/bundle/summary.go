@@ -58,6 +58,7 @@ func (f *Files) summarize(parts *assembly) (*Summary, error) {
 		Package:         meta.annotations[packageAnnotation],
 		Channels:        meta.channels(),
 		DefaultChannel:  meta.annotations[defaultAnnotation],
+		Warnings:        parts.warnings,
 	}
 	saved := savedSpec(parts.csv)
 	if saved.Version == nil {

@@ -36,7 +36,7 @@ type record struct {
 func index(ctx context.Context, fsys fs.FS, dirs []string, store *cache) ([]*record, error) {
 	known := store.readRecords()
 	records := make([]*record, len(dirs))
-	if err := each(ctx, len(dirs), func(i int) { records[i] = refresh(fsys, dirs[i], known[dirs[i]]) }); err != nil {
+	if err := each(ctx, len(dirs), func(i int) { records[i] = refresh(fsys, dirs[i], known[dirs[i]], time.Now()) }); err != nil {
 		return nil, err
 	}
 	same := len(known) == len(records)
@@ -51,9 +51,9 @@ func index(ctx context.Context, fsys fs.FS, dirs []string, store *cache) ([]*rec
 
 // refresh returns known itself if it still holds. It reads the files only if
 // their stamp has changed, and parses them only if their bytes have.
-func refresh(fsys fs.FS, dir string, known *record) *record {
+func refresh(fsys fs.FS, dir string, known *record, now time.Time) *record {
 	// Before the files are read, so that an edit in between shows next time.
-	current := stamp(fsys, dir, time.Now())
+	current := stamp(fsys, dir, now)
 	if known != nil && current != 0 && known.Stamp == current {
 		return known
 	}

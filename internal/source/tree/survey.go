@@ -93,29 +93,36 @@ func (l *layout) visit(ctx context.Context, dir string, depth int) (loose bool, 
 	return !isPackage && slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return !e.IsDir() }), nil
 }
 
-// isBundle also takes half a bundle, so that the other half is missed aloud. A
-// package may be named manifests or metadata, though, and then holds only directories.
+// isBundle also takes half a bundle, so that the other half is missed aloud.
 func (l *layout) isBundle(dir string, entries []fs.DirEntry) bool {
-	manifests, metadata := has(entries, bundle.ManifestsDir), has(entries, bundle.MetadataDir)
-	if manifests && metadata {
-		l.certain = true
+	if has(entries, bundle.ManifestsDir) && has(entries, bundle.MetadataDir) && versionName.MatchString(path.Base(dir)) {
+		l.certain = true // The usual case, which is not worth listing them for.
 		return true
 	}
-	if !manifests && !metadata {
-		return false
-	}
-	half := bundle.ManifestsDir
-	if metadata {
-		half = bundle.MetadataDir
-	}
-	inside, _ := bundle.ReadDir(l.fsys, path.Join(dir, half)) // What cannot be listed is reported as a directory.
-	if len(inside) == 0 || slices.ContainsFunc(inside, func(e fs.DirEntry) bool { return e.IsDir() && !bundle.Ignored(e.Name()) }) {
-		return false
-	}
-	l.certain = l.certain || slices.ContainsFunc(inside, func(e fs.DirEntry) bool {
-		return e.Name() == "annotations.yaml" || strings.Contains(e.Name(), "clusterserviceversion") || strings.Contains(e.Name(), "csv.")
+	manifests, metadata := l.filesOf(dir, bundle.ManifestsDir, entries), l.filesOf(dir, bundle.MetadataDir, entries)
+	l.certain = l.certain || len(manifests) > 0 && len(metadata) > 0 || slices.ContainsFunc(manifests, func(name string) bool {
+		return strings.Contains(name, "clusterserviceversion") || strings.Contains(name, "csv.")
 	})
-	return true
+	return len(manifests)+len(metadata) > 0
+}
+
+// filesOf lists the files in manifests/ or metadata/. A package of that name has
+// only directories and a ci.yaml, which do not count.
+func (l *layout) filesOf(dir, sub string, entries []fs.DirEntry) []string {
+	if !has(entries, sub) {
+		return nil
+	}
+	inside, err := bundle.ReadDir(l.fsys, path.Join(dir, sub))
+	if err != nil {
+		return []string{sub} // Reading the bundle tells why.
+	}
+	var names []string
+	for _, entry := range inside {
+		if !entry.IsDir() && entry.Name() != ciFile && !bundle.Ignored(entry.Name()) {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
 }
 
 // subdirectories puts links last, so that a bundle is known by its own path.

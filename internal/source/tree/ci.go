@@ -73,7 +73,7 @@ func (o *operator) templateName(ci *ciConfig) string {
 	if template != "" {
 		return template
 	}
-	entries, _ := bundle.ReadDir(o.fsys, path.Join(o.dir, templatesDir)) // Most packages have none.
+	entries, _ := fs.ReadDir(o.fsys, path.Join(o.dir, templatesDir)) // Most packages have none.
 	for _, entry := range entries {
 		if !bundle.Ignored(entry.Name()) && compareNumbered(entry.Name(), template) > 0 {
 			template = entry.Name()

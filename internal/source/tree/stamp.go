@@ -43,7 +43,7 @@ func stamp(fsys fs.FS, dir string, now time.Time) uint64 {
 	var list []byte
 	for _, sub := range []string{bundle.ManifestsDir, bundle.MetadataDir} {
 		sub = path.Join(dir, sub)
-		entries, err := bundle.ReadDir(fsys, sub)
+		entries, err := fs.ReadDir(fsys, sub)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return 0
 		}

@@ -112,7 +112,7 @@ func (l *layout) filesOf(dir, sub string, entries []fs.DirEntry) []string {
 	if !has(entries, sub) {
 		return nil
 	}
-	inside, err := bundle.ReadDir(l.fsys, path.Join(dir, sub))
+	inside, err := fs.ReadDir(l.fsys, path.Join(dir, sub))
 	if err != nil {
 		return []string{sub} // Reading the bundle tells why.
 	}

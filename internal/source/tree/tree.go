@@ -6,10 +6,11 @@ package tree
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 
 	"golang.org/x/sync/errgroup"
 
@@ -58,26 +59,24 @@ func Load(ctx context.Context, dir, cacheDir string) (*source.Snapshot, error) {
 	return snapshot, nil
 }
 
-// within calls read with dir as a file system that no symbolic link leads out of.
-func within(dir string, read func(fs.FS) error) error {
-	// By way of ".", a named pipe is refused and not waited on.
-	root, err := os.OpenRoot(dir + string(filepath.Separator) + ".")
-	if err != nil {
-		return bundle.Unreadable(dir, err)
-	}
-	defer func() { _ = root.Close() }()
-	return read(root.FS())
-}
-
-// each calls do for 0 to n-1, a few at a time, until ctx ends.
+// each calls do for 0 to n-1, a few at a time, until ctx ends. A panic is
+// raised again in the caller, which may then give up this catalog alone.
 func each(ctx context.Context, n int, do func(i int)) error {
 	var group errgroup.Group
 	group.SetLimit(min(runtime.GOMAXPROCS(0), maxWorkers))
 	for i := 0; i < n && ctx.Err() == nil; i++ {
-		group.Go(func() error {
+		group.Go(func() (panicked error) {
+			defer func() {
+				if cause := recover(); cause != nil {
+					panicked = fmt.Errorf("%v\n%s", cause, debug.Stack())
+				}
+			}()
 			do(i)
 			return nil
 		})
 	}
-	return errors.Join(group.Wait(), ctx.Err())
+	if panicked := group.Wait(); panicked != nil {
+		panic(panicked)
+	}
+	return ctx.Err()
 }

@@ -27,17 +27,6 @@ func (o *Operator) Replaces(name string) bool {
 	return slices.ContainsFunc(o.Replaced, func(csv *v1alpha1.ClusterServiceVersion) bool { return csv.Name == name })
 }
 
-// Settled reports whether the install has come to rest, well or not, so that
-// the next hop may start.
-func (o *Operator) Settled() bool {
-	if len(o.Replaced) > 0 || o.CSV.DeletionTimestamp != nil {
-		return false
-	}
-	status := o.CSV.Status
-	return status.Phase == v1alpha1.CSVPhaseSucceeded || status.Phase == v1alpha1.CSVPhaseFailed ||
-		status.Reason == v1alpha1.CSVReasonRequirementsNotMet
-}
-
 // Operators are the installs of a namespace, oldest first.
 type Operators []*Operator
 

@@ -45,7 +45,10 @@ func Started(ip *v1alpha1.InstallPlan) bool { return ip.Status.StartTime != nil 
 func Holding(plans []v1alpha1.InstallPlan, csv string) *v1alpha1.InstallPlan {
 	for i := range plans {
 		ip := &plans[i]
-		if _, ours := ip.Annotations[Annotation]; ours && StateOf(ip) == Running && slices.Contains(ip.Spec.ClusterServiceVersionNames, csv) {
+		if StateOf(ip) != Running {
+			continue
+		}
+		if p, invalid := Read(ip); invalid == nil && slices.Contains(p.CSVs(), csv) {
 			return ip
 		}
 	}

@@ -140,21 +140,24 @@ func (r *round) fetchBundles(_ context.Context, a *appraisal) error {
 		}
 		a.contents = append(a.contents, result.Content)
 	}
-	// A waiting plan has its content stored, and needs neither wait nor registry.
+	// A plan on offer has its content stored, and needs neither wait nor registry.
 	if offered := r.offeredAlike(a.Unit); a.stopped() && offered != nil && !r.recheck {
-		a.existing, a.awaits = offered, nil
-		clear(a.refusals)
+		r.wanted.Insert(offered)
+		if offered.State() == plan.Waiting {
+			a.existing, a.awaits = offered, nil
+			clear(a.refusals)
+		}
 	}
 	return nil
 }
 
-// offeredAlike returns the waiting plan that installs the same CSVs, or nil.
+// offeredAlike returns the unstarted plan that installs the same CSVs, or nil.
 func (r *round) offeredAlike(unit resolve.Unit) *Offered {
 	for _, offered := range r.state.Plans {
 		same := slices.EqualFunc(offered.Items, unit.Changes, func(item plan.Item, c resolve.Change) bool {
 			return item.CSV == c.Entry.Bundle.Name && item.From == c.From
 		})
-		if same && offered.State() == plan.Waiting && offered.Approval == r.approval(unit) {
+		if same && offered.unstarted() && offered.Approval == r.approval(unit) {
 			return offered
 		}
 	}

@@ -36,10 +36,10 @@ func (r *round) input() resolve.Input {
 			StartingCSV: spec.StartingCSV,
 		}
 		switch {
-		case v.Plan != nil && v.Plan.State() == plan.Running:
+		case v.Plan != nil:
 			sub.Installed, sub.Hold = v.Plan.Item(pkg).CSV, true
 		case v.Operator != nil && !r.inFlight(v.Operator):
-			sub.Installed, sub.Hold = v.Operator.CSV.Name, v.Blocked != nil || !v.Operator.Settled()
+			sub.Installed, sub.Hold = v.Operator.CSV.Name, v.Blocked != nil || !r.state.AtRest(v.Operator)
 		case v.Operator != nil || v.Blocked != nil:
 			continue
 		}

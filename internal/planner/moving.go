@@ -13,12 +13,12 @@ import (
 // awaitMoving turns into a wait whatever is out of reach only because another
 // operator has not finished its hops. Resolution looks one hop ahead, so it
 // would call that a failure, and a script would give up for nothing.
-func (r *round) awaitMoving() {
+func (r *round) awaitMoving(in resolve.Input) {
 	var moving []string
 	var stuck []*Verdict
 	for _, v := range r.governing {
 		switch {
-		case v.moving():
+		case r.moving(v):
 			moving = append(moving, v.Subscription.Name)
 		case v.Held != nil, v.Blocked != nil && v.Stage == StageResolve && !resolve.Prevented(v.Blocked.Code):
 			stuck = append(stuck, v)
@@ -28,7 +28,6 @@ func (r *round) awaitMoving() {
 		return
 	}
 	// Let the moving ones have any version of their channels, and see who is freed.
-	in := r.input()
 	for i := range in.Subscriptions {
 		if sub := &in.Subscriptions[i]; slices.Contains(moving, sub.Name) {
 			in.Installed = slices.DeleteFunc(in.Installed, func(csv resolve.Installed) bool { return csv.Name == sub.Installed })
@@ -47,7 +46,7 @@ func (r *round) awaitMoving() {
 }
 
 // moving reports whether the Subscription gets further with nobody's help.
-func (v *Verdict) moving() bool {
+func (r *round) moving(v *Verdict) bool {
 	switch {
 	case v.Blocked != nil:
 		return false
@@ -60,5 +59,5 @@ func (v *Verdict) moving() bool {
 	case v.Awaits != nil:
 		return !v.Awaits.Fetching.IsZero()
 	}
-	return v.Operator != nil && !v.Operator.Settled()
+	return v.Operator != nil && !r.state.AtRest(v.Operator) && r.state.Trouble[v.Operator.CSV.Name] == nil
 }

@@ -54,7 +54,8 @@ func (r *round) decide(ctx context.Context) (*Decision, error) {
 	// tied remembers, by Subscription, a refused one that it shared a unit with.
 	tied := map[string]*Verdict{}
 	for {
-		result := resolve.Resolve(r.input())
+		in := r.input()
+		result := resolve.Resolve(in)
 		appraisals := make([]*appraisal, len(result.Units))
 		again := false
 		for i, unit := range result.Units {
@@ -74,7 +75,7 @@ func (r *round) decide(ctx context.Context) (*Decision, error) {
 			for _, a := range appraisals {
 				r.takeAppraisal(a)
 			}
-			r.awaitMoving()
+			r.awaitMoving(in)
 			r.takeGroupProblem()
 			r.findStale()
 			return r.Decision, nil
@@ -125,7 +126,7 @@ func (r *round) takeOutcomes(outcomes map[string]resolve.Outcome, tied map[strin
 // keepPlanOf spares a waiting plan while there is no telling whether it is
 // stale. Its content is stored, so it can still be approved.
 func (r *round) keepPlanOf(v *Verdict) {
-	if offered := r.state.Referred(v.Subscription); offered != nil && (offered.State() == plan.Waiting || offered.State() == plan.Refused) {
+	if offered := r.state.Referred(v.Subscription); offered != nil && offered.unstarted() {
 		r.wanted.Insert(offered)
 		v.Plan = offered
 	}
@@ -172,7 +173,7 @@ func (r *round) takeGroupProblem() {
 
 func (r *round) findStale() {
 	for _, offered := range r.state.Plans {
-		if state := offered.State(); (state == plan.Waiting || state == plan.Refused) && !r.wanted.Has(offered) {
+		if offered.unstarted() && !r.wanted.Has(offered) {
 			r.Stale = append(r.Stale, offered)
 		}
 	}

@@ -3,6 +3,7 @@ package planner
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/catalog"
+	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/installed"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/source"
@@ -27,6 +29,8 @@ type State struct {
 	Subscriptions []v1alpha1.Subscription
 	Groups        []operatorsv1.OperatorGroup
 	Operators     installed.Operators
+	// Trouble has why installed operators do not run, by CSV name, as far as that is known.
+	Trouble map[string]*finding.Finding
 	// Plans are davit's own, by rising generation.
 	Plans []*Offered
 	// Generation is the highest of any InstallPlan.
@@ -43,6 +47,8 @@ type Offered struct {
 
 // State classifies the InstallPlan.
 func (o *Offered) State() plan.State { return plan.StateOf(o.Object) }
+
+func (o *Offered) unstarted() bool { return o.State() == plan.Waiting || o.State() == plan.Refused }
 
 // Catalog is a CatalogSource and its content.
 type Catalog struct {
@@ -78,10 +84,35 @@ func (p *Planner) Observe(ctx context.Context, namespace string) (*State, error)
 	slices.SortFunc(s.Plans, func(a, b *Offered) int {
 		return cmp.Or(cmp.Compare(a.Object.Spec.Generation, b.Object.Spec.Generation), installed.ByAge(a.Object, b.Object))
 	})
-	for _, ns := range slices.Compact([]string{namespace, p.GlobalNamespace}) {
+	if err := errors.Join(p.observeCatalogs(ctx, s), p.observeTrouble(ctx, s)); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (p *Planner) observeTrouble(ctx context.Context, s *State) (err error) {
+	s.Trouble = map[string]*finding.Finding{}
+	for _, op := range s.Operators {
+		if s.Trouble[op.CSV.Name], err = p.Inspector.Trouble(ctx, op.CSV); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AtRest reports whether an install runs or is known not to, so that its next
+// hop may start. A first version that is broken must not keep its fix out.
+func (s *State) AtRest(op *installed.Operator) bool {
+	phase := op.CSV.Status.Phase
+	return len(op.Replaced) == 0 && op.CSV.DeletionTimestamp == nil &&
+		(phase == v1alpha1.CSVPhaseSucceeded || phase == v1alpha1.CSVPhaseFailed || s.Trouble[op.CSV.Name] != nil)
+}
+
+func (p *Planner) observeCatalogs(ctx context.Context, s *State) error {
+	for _, ns := range slices.Compact([]string{s.Namespace, p.GlobalNamespace}) {
 		var sources v1alpha1.CatalogSourceList
 		if err := p.Cached.List(ctx, &sources, client.InNamespace(ns), client.UnsafeDisableDeepCopy); err != nil {
-			return nil, err
+			return err
 		}
 		for i := range sources.Items {
 			src := &sources.Items[i]
@@ -89,7 +120,7 @@ func (p *Planner) Observe(ctx context.Context, namespace string) (*State, error)
 		}
 	}
 	slices.SortFunc(s.Catalogs, func(a, b Catalog) int { return strings.Compare(a.Key().String(), b.Key().String()) })
-	return s, nil
+	return nil
 }
 
 // Catalog returns a local or global catalog, or nil.

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/davit/davit/internal/controller/wake"
 	"github.com/davit/davit/internal/render"
 )
 
@@ -45,7 +46,7 @@ func (c *Controller) Setup(ctx context.Context, mgr manager.Manager) error {
 		return c.matching(ctx, nil, client.InNamespace(o.GetNamespace()))
 	})
 	ownerOrNeedy := handler.EnqueueRequestsFromMapFunc(c.ownerOrNeedy)
-	return builder.ControllerManagedBy(mgr).Named("csv").
+	return builder.ControllerManagedBy(mgr).Named("csv").WithOptions(wake.Backoff()).
 		For(&v1alpha1.ClusterServiceVersion{}).
 		Watches(&v1alpha1.ClusterServiceVersion{}, inNamespace).
 		Watches(&v1alpha1.InstallPlan{}, inNamespace).

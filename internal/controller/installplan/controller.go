@@ -53,7 +53,7 @@ func (c *Controller) Setup(mgr manager.Manager) error {
 		}
 		return requests
 	})
-	return builder.ControllerManagedBy(mgr).Named("installplan").
+	return builder.ControllerManagedBy(mgr).Named("installplan").WithOptions(wake.Backoff()).
 		// An error whose text differs each time would otherwise retry itself without pause.
 		For(&v1alpha1.InstallPlan{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&apiextensionsv1.CustomResourceDefinition{}, unfinished).

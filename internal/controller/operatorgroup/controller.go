@@ -30,7 +30,7 @@ type Controller struct {
 
 // Setup adds the controller to mgr.
 func (c *Controller) Setup(mgr manager.Manager) error {
-	return builder.ControllerManagedBy(mgr).Named("operatorgroup").
+	return builder.ControllerManagedBy(mgr).Named("operatorgroup").WithOptions(wake.Backoff()).
 		Watches(&operatorsv1.OperatorGroup{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []reconcile.Request {
 			return []reconcile.Request{{NamespacedName: types.NamespacedName{Name: o.GetNamespace()}}}
 		})).

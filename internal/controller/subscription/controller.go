@@ -30,8 +30,7 @@ import (
 
 // Controller takes requests whose Name is a namespace.
 type Controller struct {
-	Cached client.Client
-	// Direct reads pods and ReplicaSets, which are too many to cache.
+	Cached  client.Client
 	Direct  client.Client
 	Planner *planner.Planner
 
@@ -46,7 +45,7 @@ func (c *Controller) Setup(mgr manager.Manager) error {
 	inNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []reconcile.Request {
 		return []reconcile.Request{request(o.GetNamespace())}
 	})
-	return builder.ControllerManagedBy(mgr).Named("subscription").
+	return builder.ControllerManagedBy(mgr).Named("subscription").WithOptions(wake.Backoff()).
 		Watches(&v1alpha1.Subscription{}, inNamespace).
 		Watches(&v1alpha1.InstallPlan{}, inNamespace).
 		Watches(&v1alpha1.ClusterServiceVersion{}, inNamespace).
@@ -136,10 +135,8 @@ func (c *Controller) report(ctx context.Context, state *planner.State, v *planne
 		return quiet, nil
 	}
 	r := report{state: state, Verdict: v, now: metav1.NewTime(now)}
+	r.starting, r.trouble = health(state, v)
 	var err error
-	if r.starting, r.trouble, err = c.health(ctx, state, v); err != nil {
-		return 0, err
-	}
 	sub := v.Subscription.DeepCopy()
 	if sub.Status = r.status(); !equality.Semantic.DeepEqual(sub.Status, v.Subscription.Status) {
 		sub.Status.LastUpdated = r.now

@@ -1,40 +1,31 @@
 package subscription
 
 import (
-	"context"
 	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/davit/davit/internal/explain"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/planner"
 )
 
 // health returns the CSV that keeps a Subscription from being ready, if there
 // is one, and why it does not run, if that is known.
-func (c *Controller) health(ctx context.Context, state *planner.State, v *planner.Verdict) (*v1alpha1.ClusterServiceVersion, *finding.Finding, error) {
-	var first *v1alpha1.ClusterServiceVersion
-	for _, csv := range notRunning(state, v) {
-		trouble, err := c.trouble(ctx, csv)
-		if err != nil {
-			return nil, nil, err
-		}
-		if trouble != nil && csv != v.Operator.CSV {
-			trouble = finding.New(trouble.Code, v.Operator.CSV.Name, "requires %s", csv.Name).Because(trouble)
-		}
-		if trouble != nil {
-			return csv, trouble, nil
-		}
-		if first == nil {
-			first = csv
+func health(state *planner.State, v *planner.Verdict) (*v1alpha1.ClusterServiceVersion, *finding.Finding) {
+	csvs := notRunning(state, v)
+	for _, csv := range csvs {
+		switch trouble := state.Trouble[csv.Name]; {
+		case trouble == nil:
+		case csv == v.Operator.CSV:
+			return csv, trouble
+		default:
+			return csv, finding.New(trouble.Code, v.Operator.CSV.Name, "waits for a dependency").Because(trouble)
 		}
 	}
-	return first, nil, nil
+	if len(csvs) == 0 {
+		return nil, nil
+	}
+	return csvs[0], nil
 }
 
 // notRunning returns the Subscription's CSV unless it has succeeded, and the
@@ -79,40 +70,4 @@ func hasRun(csv *v1alpha1.ClusterServiceVersion) bool {
 	return slices.ContainsFunc(csv.Status.Conditions, func(c v1alpha1.ClusterServiceVersionCondition) bool {
 		return c.Phase == v1alpha1.CSVPhaseSucceeded
 	})
-}
-
-func (c *Controller) trouble(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) (*finding.Finding, error) {
-	if explain.RollingOut(csv) {
-		for _, declared := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
-			cause, err := c.deploymentTrouble(ctx, client.ObjectKey{Namespace: csv.Namespace, Name: declared.Name})
-			if err != nil {
-				return nil, err
-			}
-			if cause != nil {
-				return finding.New(cause.Code, csv.Name, "does not run").Because(cause), nil
-			}
-		}
-	}
-	return explain.CSV(csv), nil
-}
-
-func (c *Controller) deploymentTrouble(ctx context.Context, key client.ObjectKey) (*finding.Finding, error) {
-	var d appsv1.Deployment
-	if err := c.Cached.Get(ctx, key, &d); err != nil || d.Status.UnavailableReplicas == 0 {
-		return nil, client.IgnoreNotFound(err)
-	}
-	selector, err := metav1.LabelSelectorAsSelector(d.Spec.Selector)
-	if err != nil {
-		return nil, err
-	}
-	var (
-		sets appsv1.ReplicaSetList
-		pods corev1.PodList
-	)
-	for _, list := range []client.ObjectList{&sets, &pods} {
-		if err := c.Direct.List(ctx, list, client.InNamespace(key.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
-			return nil, err
-		}
-	}
-	return explain.Deployment(&d, sets.Items, pods.Items), nil
 }

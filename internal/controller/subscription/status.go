@@ -47,7 +47,7 @@ func (r *report) status() v1alpha1.SubscriptionStatus {
 	if r.Plan != nil && r.Plan.Item(r.Subscription.Spec.Package) != nil {
 		status.CurrentCSV = r.Plan.Item(r.Subscription.Spec.Package).CSV
 	}
-	if r.running() && r.Operator.Settled() && blocked == nil && r.Plan == nil && r.Awaits == nil {
+	if r.running() && r.state.AtRest(r.Operator) && blocked == nil && r.Plan == nil && r.Awaits == nil {
 		status.State = v1alpha1.SubscriptionStateAtLatest
 	}
 	missing := r.referToPlan(&status)
@@ -74,7 +74,7 @@ func (r *report) blocked() (*finding.Finding, planner.Stage) {
 	case r.Plan != nil && r.Plan.Object.Status.Phase == v1alpha1.InstallPlanPhaseFailed:
 		ip := r.Plan.Object
 		causes = append(causes, finding.New(finding.StepFailed, finding.Ref(v1alpha1.InstallPlanKind, ip.Namespace, ip.Name), "%s", ip.Status.Message))
-	case r.trouble != nil && r.Plan == nil && noGroup == nil: // Without a group, the CSV only repeats that.
+	case r.trouble != nil && (r.Plan == nil || r.Plan.State() != plan.Running) && noGroup == nil: // Without a group, the CSV only repeats that.
 		causes = append(causes, r.trouble)
 	}
 	return finding.Join(causes), stage

@@ -1,0 +1,203 @@
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	davit "github.com/davit/davit/api/v1alpha1"
+	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/fixture"
+	"github.com/davit/davit/internal/sandbox/sandboxtest"
+	"github.com/davit/davit/test/rig"
+)
+
+func TestRefusedStepFailsThePlanUntilItsCauseIsGone(t *testing.T) {
+	t.Parallel()
+	v := chain("rationed", "1.0.0", "2.0.0")
+	v[1].Manifests = map[string]string{"service.yaml": "{apiVersion: v1, kind: Service, metadata: {name: metrics}, spec: {ports: [{port: 80}]}}"}
+	n := shared.tenant(t, v[0])
+	quota := &corev1.ResourceQuota{ObjectMeta: n.Meta("none"), Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{"services": resource.MustParse("0")}}}
+	n.Create(quota)
+	n.Subscribe("rationed")
+	n.AwaitLatest("rationed", v[0].Name())
+
+	shared.publish(n, v[1])
+	sub := n.AwaitBlocked("rationed", finding.StepFailed, "Service "+n.Name+"/metrics", "quota")
+	want(t, "InstallPlanFailed", sub.Status.GetCondition(v1alpha1.SubscriptionInstallPlanFailed).Reason, "InstallComponentFailed")
+	n.AwaitPhase(v[1].Name(), v1alpha1.CSVPhasePending, v1alpha1.CSVReasonRequirementsUnknown)
+	n.AwaitSucceeded(v[0].Name())
+	want(t, "the Deployment's owners", owners(rig.Get[appsv1.Deployment](n, "rationed")), []string{v[0].Name()})
+
+	n.Delete(quota)
+	n.AwaitLatest("rationed", v[1].Name())
+}
+
+func TestForgedPlanDoesNotRun(t *testing.T) {
+	t.Parallel()
+	o := fixture.Operator{Package: "forged", Version: "1.0.0"}
+	n := shared.tenant(t, o)
+	n.Subscribe("forged", rig.Manual)
+	offer := n.AwaitOffer("forged", o.Name())
+	forged := &installPlan{ObjectMeta: n.Meta("install-forged"), Spec: offer.Spec}
+	forged.Annotations, forged.Spec.Approved = offer.Annotations, true
+	n.Create(forged)
+	rig.Await(n, forged.Name, func(ip *installPlan) bool { return ip.Status.Phase == v1alpha1.InstallPlanPhaseFailed })
+	n.WantCSVs()
+	n.Approve(offer)
+	n.AwaitLatest("forged", o.Name())
+}
+
+// TestOwnCluster has the cases that count or disturb all of a manager's writes.
+func TestOwnCluster(t *testing.T) {
+	t.Parallel()
+	w := ownWorld(t, nil)
+	t.Run("settled and restarted", func(t *testing.T) { testSettled(t, w) })
+	t.Run("few writes", func(t *testing.T) { testFewWrites(t, w) })
+	t.Run("every other write fails", func(t *testing.T) { testFailingWrites(t, w) })
+	t.Run("restarted in the middle of a plan", func(t *testing.T) { testRestartMidPlan(t, w) })
+}
+
+// probe has the manager look at every object of the namespaces again, and returns
+// the writes of that pass. To know that the pass is over without sleeping, it
+// installs an operator elsewhere, whose work queues up behind.
+func (w *world) probe(tb testing.TB, from int, namespaces ...*rig.Namespace) []string {
+	tb.Helper()
+	for _, n := range namespaces {
+		n.Create(&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: n.Name, GenerateName: "nudge-"}})
+		rig.Edit(n, "own", func(g *operatorGroup) { g.Labels = map[string]string{"nudge": fmt.Sprint(w.writes.mark())} })
+	}
+	marker := w.tenant(tb)
+	marker.Subscribe("marker", rig.Starting("marker.v1.0.0"))
+	marker.AwaitLatest("marker", "marker.v1.1.0")
+	return slices.DeleteFunc(w.writes.since(from), func(line string) bool {
+		// The marker's records are created and updated; its bundles are stored already.
+		return strings.Contains(line, marker.Name) || strings.Contains(line, "marker") || strings.Contains(line, "davit-record-") ||
+			line == "POST /api/v1/namespaces/olm/secrets"
+	})
+}
+
+func testSettled(t *testing.T, w *world) {
+	db, manual := chain("db", "1.0.0", "2.0.0"), chain("manual", "1.0.0", "2.0.0")
+	app := fixture.Operator{Package: "app", Version: "1.0.0", Requires: map[string]string{"db": "<2.0.0"}}
+	unfit := fixture.Operator{Package: "unfit", Version: "1.0.0", EditCSV: func(c *csv) { c.Spec.MinKubeVersion = "9.0.0" }}
+	broken := fixture.Operator{Package: "broken", Version: "1.0.0", Image: "registry.invalid/broken:missing"}
+	n := w.namespace(t, slices.Concat(db, manual, chain("marker", "1.0.0", "1.1.0"), []fixture.Operator{app, unfit, broken})...)
+	n.Group("own")
+	n.Subscribe("app")
+	n.Subscribe("manual", rig.Manual, rig.Starting(manual[0].Name()))
+	n.Subscribe("unfit")
+	n.Subscribe("broken")
+	n.Subscribe("absent")
+	n.Approve(n.AwaitOffer("manual", manual[0].Name()))
+	n.AwaitOffer("manual", manual[1].Name())
+	n.AwaitLatest("app", app.Name())
+	n.AwaitCondition("db-stable-tree-olm", davit.ConditionUpgradeHeld, string(finding.RequiredByDependant))
+	n.AwaitBlocked("unfit", finding.KubernetesTooOld)
+	n.AwaitBlocked("broken", finding.PodImageUnavailable)
+	n.AwaitBlocked("absent", finding.PackageNotFound)
+
+	// A manager must also start with this in the cluster.
+	other := w.namespace(t)
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(byHand(other, app))
+	n.Must(err)
+	n.Must(unstructured.SetNestedField(fields, "one", "spec", "version"))
+	other.Create(&unstructured.Unstructured{Object: fields})
+
+	w.probe(t, 0, n)
+	want(t, "writes at rest", w.probe(t, w.writes.mark(), n), []string{})
+
+	mark := w.writes.mark()
+	n.Must(w.stop())
+	w.start()
+	want(t, "writes after a restart", w.probe(t, mark, n), []string{})
+}
+
+func testFewWrites(t *testing.T, w *world) {
+	// A quarter of the 109 that OLM makes at best.
+	const limit = 27
+	o := fixture.Operator{Package: "counted", Version: "1.0.0"}
+	n := w.tenant(t, o)
+	mark := w.writes.mark()
+	n.Subscribe("counted")
+	n.AwaitLatest("counted", o.Name())
+	if writes := w.writes.since(mark); len(writes) > limit || len(writes) == 0 {
+		t.Errorf("%d writes:\n%s", len(writes), strings.Join(writes, "\n"))
+	}
+}
+
+func serverError(req *http.Request) *http.Response {
+	return &http.Response{
+		StatusCode: http.StatusServiceUnavailable, Request: req, Header: http.Header{"Content-Type": {"text/plain"}},
+		Body: io.NopCloser(strings.NewReader("try later")),
+	}
+}
+
+func testFailingWrites(t *testing.T, w *world) {
+	v := chain("flaky", "1.0.0", "2.0.0")
+	n := w.namespace(t, v...)
+	n.Group("all")
+	var count atomic.Int64
+	// Each request fails the first time, and every other time after that.
+	var mu sync.Mutex
+	failed := map[string]bool{}
+	w.writes.intercept(func(req *http.Request) *http.Response {
+		mu.Lock()
+		defer mu.Unlock()
+		key := req.Method + req.URL.Path
+		if failed[key] = !failed[key]; !failed[key] {
+			return nil
+		}
+		count.Add(1)
+		return serverError(req)
+	})
+	defer w.writes.intercept(nil)
+	n.Subscribe("flaky", rig.Starting(v[0].Name()))
+	n.AwaitLatest("flaky", v[1].Name())
+	n.WantCSVs(v[1].Name())
+	want(t, "plans", len(n.Plans()), 2)
+	want(t, "many writes failed", count.Load() > 20, true)
+}
+
+func testRestartMidPlan(t *testing.T, w *world) {
+	o := fixture.Operator{Package: "resumed", Version: "1.0.0"}
+	n := w.tenant(t, o)
+	w.writes.intercept(func(req *http.Request) *http.Response {
+		if strings.Contains(req.URL.Path, "/rolebindings/") {
+			return serverError(req)
+		}
+		return nil
+	})
+	n.Subscribe("resumed")
+	sandboxtest.Eventually(t, "the error to be told", func() error {
+		if ready := rig.Get[subscription](n, "resumed").Status.GetCondition(davit.ConditionReady); !strings.Contains(ready.Message, "writing RoleBinding") {
+			return fmt.Errorf("Ready is %+v", ready)
+		}
+		return nil
+	})
+	n.Must(w.stop())
+	w.writes.intercept(nil)
+
+	// The plan needs its catalog no more.
+	n.Must(os.RemoveAll(filepath.Join(w.tree(), "resumed")))
+	w.start()
+	n.AwaitSucceeded(o.Name())
+	sub := n.AwaitBlocked("resumed", finding.PackageNotFound)
+	rig.Await(n, sub.Name, func(sub *subscription) bool { return rig.Is(sub, davit.ConditionReady) })
+	want(t, "plans", len(n.Plans()), 1)
+}

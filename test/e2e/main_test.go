@@ -1,0 +1,237 @@
+// Package e2e tests the whole manager against a sandbox.
+package e2e
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/go-logr/logr"
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/davit/davit/internal/cluster"
+	"github.com/davit/davit/internal/fixture"
+	"github.com/davit/davit/internal/manager"
+	"github.com/davit/davit/internal/sandbox/sandboxtest"
+	"github.com/davit/davit/test/rig"
+)
+
+var managerLog = flag.Bool("manager-log", false, "print the manager's log")
+
+// shared serves the tests that need no cluster of their own. Each of them uses
+// its own namespaces and package names.
+var shared *world
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	logger := logr.Discard()
+	if *managerLog {
+		logger = logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil))
+	}
+	log.SetLogger(logger)
+	klog.SetLogger(logger)
+	var err error
+	if shared, err = newWorld(nil); err == nil {
+		m.Run()
+		err = shared.close()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+// world is a sandbox with a manager in this process, and its catalog "tree".
+type world struct {
+	*sandboxtest.Cluster
+	client  client.Client
+	scratch string
+	options manager.Options
+	stop    func() error
+	writes  writes
+}
+
+func newWorld(catalogs map[string]string) (*world, error) {
+	scratch, err := os.MkdirTemp("", "davit-e2e-")
+	if err != nil {
+		return nil, err
+	}
+	w := &world{scratch: scratch, options: manager.Options{
+		Namespace: rig.Global, GlobalNamespace: rig.Global, CacheDir: filepath.Join(scratch, "cache"),
+		Directories:   map[string]string{"tree": filepath.Join(scratch, "tree")},
+		AllowLoopback: true, Listen: "127.0.0.1:0", Advertise: "localhost", Log: log.Log,
+	}}
+	for name, dir := range catalogs {
+		w.options.Directories[name] = dir
+	}
+	if err := os.Mkdir(w.tree(), 0o755); err != nil {
+		return nil, err
+	}
+	if w.Cluster, err = sandboxtest.Run(); err != nil {
+		return nil, err
+	}
+	if w.client, err = rig.NewClient(w.Config); err != nil {
+		return nil, err
+	}
+	if err := cluster.Bootstrap(context.Background(), w.client, rig.Global); err != nil {
+		return nil, err
+	}
+	w.start()
+	return w, nil
+}
+
+// ownWorld is for tests that watch or disturb the whole cluster.
+func ownWorld(tb testing.TB, catalogs map[string]string) *world {
+	tb.Helper()
+	w, err := newWorld(catalogs)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() {
+		if err := w.close(); err != nil {
+			tb.Error(err)
+		}
+	})
+	return w
+}
+
+func (w *world) tree() string { return w.options.Directories["tree"] }
+
+func (w *world) start() {
+	cfg := rest.CopyConfig(w.Config)
+	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return counter{next, &w.writes} })
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error, 1)
+	go func() {
+		err := manager.Run(ctx, cfg, w.options)
+		if ctx.Err() == nil {
+			fmt.Fprintln(os.Stderr, "the manager stopped:", err)
+		}
+		done <- err
+	}()
+	w.stop = func() error {
+		cancel()
+		return <-done
+	}
+}
+
+func (w *world) close() error { return errors.Join(w.stop(), w.Stop(), os.RemoveAll(w.scratch)) }
+
+// namespace returns a new one without an OperatorGroup, once the catalog has operators.
+func (w *world) namespace(tb testing.TB, operators ...fixture.Operator) *rig.Namespace {
+	tb.Helper()
+	n := rig.NewNamespace(tb, w.client, "tree")
+	w.publish(n, operators...)
+	return n
+}
+
+// tenant is namespace with an OperatorGroup for that namespace alone.
+func (w *world) tenant(tb testing.TB, operators ...fixture.Operator) *rig.Namespace {
+	tb.Helper()
+	n := w.namespace(tb, operators...)
+	n.Group("own", n.Name)
+	return n
+}
+
+// publish adds operators to the catalog, and returns once the manager has them.
+func (w *world) publish(n *rig.Namespace, operators ...fixture.Operator) {
+	n.Helper()
+	fixture.WriteTree(n.TB, w.tree(), operators...)
+	for _, o := range operators {
+		sandboxtest.Eventually(n.TB, o.Name()+" in the catalog", func() error {
+			manifest := &unstructured.Unstructured{}
+			manifest.SetAPIVersion("packages.operators.coreos.com/v1")
+			manifest.SetKind("PackageManifest")
+			if err := w.client.Get(n.Context(), client.ObjectKey{Namespace: rig.Global, Name: o.Package}, manifest); err != nil {
+				return err
+			}
+			if text := fmt.Sprint(manifest.Object); !strings.Contains(text, "name:"+o.Name()+" ") {
+				return fmt.Errorf("the package has %s", text)
+			}
+			return nil
+		})
+	}
+}
+
+// chain returns versions of a package, each replacing the one before.
+func chain(pkg string, versions ...string) []fixture.Operator {
+	var out []fixture.Operator
+	for i, version := range versions {
+		out = append(out, fixture.Operator{Package: pkg, Version: version})
+		if i > 0 {
+			out[i].Replaces = versions[i-1]
+		}
+	}
+	return out
+}
+
+type (
+	subscription  = v1alpha1.Subscription
+	installPlan   = v1alpha1.InstallPlan
+	csv           = v1alpha1.ClusterServiceVersion
+	operatorGroup = operatorsv1.OperatorGroup
+)
+
+// writes has the manager's write requests, refused ones included. Access
+// reviews are left out: they store nothing.
+type writes struct {
+	mu    sync.Mutex
+	lines []string
+	// fail, if set, may answer a write in the API server's place.
+	fail func(*http.Request) *http.Response
+}
+
+// mentioning returns those that have any of the words in their path.
+func (w *writes) mentioning(from int, words ...string) []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(w.lines[from:]), func(line string) bool {
+		return !slices.ContainsFunc(words, func(word string) bool { return strings.Contains(line, word) })
+	})
+}
+
+func (w *writes) since(from int) []string { return w.mentioning(from, "") }
+
+func (w *writes) mark() int { return len(w.since(0)) }
+
+func (w *writes) intercept(fail func(*http.Request) *http.Response) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.fail = fail
+}
+
+type counter struct {
+	next   http.RoundTripper
+	writes *writes
+}
+
+func (c counter) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.Method == http.MethodGet || strings.HasSuffix(req.URL.Path, "reviews") {
+		return c.next.RoundTrip(req)
+	}
+	c.writes.mu.Lock()
+	c.writes.lines = append(c.writes.lines, req.Method+" "+req.URL.Path)
+	fail := c.writes.fail
+	c.writes.mu.Unlock()
+	if fail != nil {
+		if response := fail(req); response != nil {
+			return response, nil
+		}
+	}
+	return c.next.RoundTrip(req)
+}

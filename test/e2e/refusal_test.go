@@ -1,0 +1,143 @@
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	davit "github.com/davit/davit/api/v1alpha1"
+	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/fixture"
+	"github.com/davit/davit/test/rig"
+)
+
+// wantOnlyStatus requires that the manager has written nothing but status for
+// a namespace and the operators refused in it.
+func wantOnlyStatus(n *rig.Namespace, operators ...fixture.Operator) {
+	n.Helper()
+	words := []string{"/" + n.Name + "/"}
+	for _, o := range operators {
+		words = append(words, o.Group(), o.Name())
+	}
+	writes := shared.writes.mentioning(0, words...)
+	if others := slices.DeleteFunc(slices.Clone(writes), func(line string) bool { return strings.HasSuffix(line, "/status") }); len(others) > 0 || len(writes) == 0 {
+		n.Errorf("want status writes and no others, got %v", writes)
+	}
+}
+
+func TestWrongSubscriptionsHoldUpNoNeighbour(t *testing.T) {
+	t.Parallel()
+	versioned := fixture.Operator{Package: "channelled", Version: "2.1.0", Channels: "2.1"}
+	good := fixture.Operator{Package: "good-neighbour", Version: "1.0.0"}
+	n := shared.tenant(t, versioned, good)
+	n.Subscribe("channelled", rig.Channel("2.1.0"))
+	n.Subscribe("good-neighbor")
+	n.Subscribe("lost", func(spec *v1alpha1.SubscriptionSpec) { spec.CatalogSource = "three" })
+	n.Subscribe(good.Package)
+
+	sub := n.AwaitBlocked("channelled", finding.ChannelNotFound, "2.1.0", " 2.1")
+	want(t, "ResolutionFailed", sub.Status.GetCondition(v1alpha1.SubscriptionResolutionFailed).Reason, "ConstraintsNotSatisfiable")
+	want(t, "Stalled", rig.Is(sub, davit.ConditionStalled), true)
+	want(t, "Ready", sub.Status.GetCondition(davit.ConditionReady).Status, corev1.ConditionFalse)
+	n.AwaitBlocked("good-neighbor", finding.PackageNotFound, good.Package)
+	sub = n.AwaitBlocked("lost", finding.CatalogNotFound, "tree")
+	want(t, "CatalogSourcesUnhealthy", rig.Is(sub, v1alpha1.SubscriptionCatalogSourcesUnhealthy), true)
+	sub = n.AwaitLatest(good.Package, good.Name())
+	want(t, "the neighbour's ResolutionFailed", rig.Is(sub, v1alpha1.SubscriptionResolutionFailed), false)
+
+	rig.Edit(n, "channelled", func(sub *subscription) { sub.Spec.Channel = "2.1" })
+	sub = n.AwaitLatest("channelled", versioned.Name())
+	var types []string
+	for _, c := range sub.Status.Conditions {
+		types = append(types, string(c.Type))
+	}
+	want(t, "the conditions left", types, []string{"Observed", "Ready", "CatalogSourcesUnhealthy"})
+}
+
+func TestExactlyOneOperatorGroup(t *testing.T) {
+	t.Parallel()
+	o := fixture.Operator{Package: "grouped", Version: "1.0.0", EditCSV: func(c *csv) { c.Spec.InstallModes[1].Supported = false }}
+	n := shared.namespace(t, o)
+	n.Subscribe("grouped")
+	n.AwaitBlocked("grouped", finding.NoOperatorGroup, n.Name, "targetNamespaces: ["+n.Name+"]")
+
+	all := n.Group("all")
+	n.AwaitBlocked("grouped", finding.UnsupportedInstallMode, "AllNamespaces", "it supports OwnNamespace")
+	n.Group("own", n.Name)
+	n.AwaitBlocked("grouped", finding.TooManyOperatorGroups, "all, own")
+	several := func(g *operatorsv1.OperatorGroup) bool {
+		return meta.IsStatusConditionTrue(g.Status.Conditions, operatorsv1.MutlipleOperatorGroupCondition)
+	}
+	rig.Await(n, "own", several)
+	wantOnlyStatus(n, o)
+
+	n.Delete(all)
+	n.AwaitLatest("grouped", o.Name())
+	rig.Await(n, "own", func(g *operatorsv1.OperatorGroup) bool { return !several(g) })
+}
+
+func TestScopedGroupInstallsNothing(t *testing.T) {
+	t.Parallel()
+	o := fixture.Operator{Package: "scoped", Version: "1.0.0"}
+	n := shared.namespace(t, o)
+	n.Create(&operatorsv1.OperatorGroup{ObjectMeta: n.Meta("scoped"), Spec: operatorsv1.OperatorGroupSpec{ServiceAccountName: "tenant"}})
+	n.Subscribe("scoped")
+	n.AwaitBlocked("scoped", finding.FeatureUnsupported, "serviceAccountName")
+	wantOnlyStatus(n, o)
+}
+
+func TestPreflightTellsEverythingAndWritesNothing(t *testing.T) {
+	t.Parallel()
+	provider := fixture.Operator{Package: "unfit-db", Version: "1.0.0", EditCSV: func(c *csv) {
+		c.Spec.WebhookDefinitions = []v1alpha1.WebhookDescription{{GenerateName: "check.example.com", Type: v1alpha1.ValidatingAdmissionWebhook}}
+	}}
+	o := fixture.Operator{
+		Package: "unfit", Version: "1.0.0", Requires: map[string]string{"unfit-db": ">=1.0.0"},
+		EditCSV: func(c *csv) {
+			c.Spec.MinKubeVersion = "v9.1.0"
+			c.Spec.NativeAPIs = []metav1.GroupVersionKind{{Group: "route.openshift.io", Version: "v1", Kind: "Route"}, {Version: "v1", Kind: "Pod"}}
+		},
+		Manifests: map[string]string{
+			"monitor.yaml": "{apiVersion: monitoring.coreos.com/v1, kind: ServiceMonitor, metadata: {name: metrics}}",
+			"job.yaml":     "{apiVersion: batch/v1, kind: Job, metadata: {name: migrate}}",
+		},
+	}
+	n := shared.tenant(t, provider, o)
+	n.Subscribe("unfit")
+	sub := n.AwaitBlocked("unfit", finding.KubernetesTooOld, "5 problems", "9.1.0", "Job migrate", "ServiceMonitor", "Route", "requires unfit-db.v1.0.0", "webhooks")
+	want(t, "InstallPlanFailed", sub.Status.GetCondition(v1alpha1.SubscriptionInstallPlanFailed).Reason, "InstallCheckFailed")
+	wantOnlyStatus(n, provider, o)
+}
+
+func TestInstallResumesOnceAKindIsServed(t *testing.T) {
+	t.Parallel()
+	api := fixture.Operator{Package: "late-api"}
+	o := fixture.Operator{Package: "patient", Version: "1.0.0", EditCSV: func(c *csv) {
+		c.Spec.NativeAPIs = []metav1.GroupVersionKind{{Group: api.Group(), Version: "v1", Kind: "Widget"}}
+	}}
+	n := shared.tenant(t, o)
+	n.Subscribe("patient")
+	n.AwaitBlocked("patient", finding.KindNotServed, api.Group())
+	n.Create(api.CRD())
+	n.AwaitLatest("patient", o.Name())
+}
+
+func TestFailingPodIsNamedAndAFixInstalls(t *testing.T) {
+	t.Parallel()
+	crashing := fixture.Operator{Package: "crashing", Version: "1.0.0", Image: "registry.invalid/crashing:crash"}
+	dependant := fixture.Operator{Package: "let-down", Version: "1.0.0", Requires: map[string]string{"crashing": ">=1.0.0"}}
+	n := shared.tenant(t, crashing, dependant)
+	n.Subscribe("let-down")
+	sub := n.AwaitBlocked("let-down", finding.ContainerCrashing, "waits for a dependency: crashing.v1.0.0", crashing.Image, "Pod "+n.Name+"/crashing-")
+	want(t, "state", sub.Status.State, v1alpha1.SubscriptionStateUpgradePending)
+
+	shared.publish(n, fixture.Operator{Package: "crashing", Version: "1.0.1", Replaces: "1.0.0"})
+	n.AwaitLatest("crashing-stable-tree-olm", "crashing.v1.0.1")
+	n.AwaitLatest("let-down", dependant.Name())
+}

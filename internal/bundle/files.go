@@ -87,7 +87,7 @@ func Ignored(name string) bool {
 // makes the better message.
 func (f *Files) readDir(fsys fs.FS, sub string) ([]file, error) {
 	dir := path.Join(f.dir, sub)
-	entries, err := list(fsys, dir)
+	entries, err := ReadDir(fsys, dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -121,8 +121,8 @@ func (f *Files) readDir(fsys fs.FS, sub string) ([]file, error) {
 
 var errDirectory = errors.New("is a directory")
 
-// list is fs.ReadDir that does not open a named pipe, which would wait for a writer.
-func list(fsys fs.FS, dir string) ([]fs.DirEntry, error) {
+// ReadDir is fs.ReadDir that does not open a named pipe, which would wait for a writer.
+func ReadDir(fsys fs.FS, dir string) ([]fs.DirEntry, error) {
 	info, err := fs.Stat(fsys, dir)
 	if err != nil {
 		return nil, err
@@ -162,7 +162,7 @@ func ReadFile(fsys fs.FS, name string) ([]byte, error) {
 	return data[:n], nil
 }
 
-// Unreadable is the finding for an error of ReadFile or the file system.
+// Unreadable is the finding for an error of ReadDir or ReadFile.
 func Unreadable(name string, err error) *finding.Finding {
 	if onPath, ok := errors.AsType[*fs.PathError](err); ok {
 		return finding.New(finding.BundleUnreadable, name, "cannot be read: %v", onPath.Err)

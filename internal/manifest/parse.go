@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -66,14 +67,15 @@ func jsonErrorOffset(text []byte, start int) int {
 // parseYAML uses the parser that kubectl uses. So the last of two equal keys
 // wins, yes and no are booleans, and a timestamp stays the text that it is.
 func parseYAML(text []byte) ([]any, error) {
+	if err := checkAliases(text); err != nil {
+		return nil, err
+	}
 	docs, err := decodeYAML[any](text)
 	if err != nil {
 		return nil, err
 	}
-	// An escape in quotes can stand for more bytes than it takes.
-	c := converter{budget: max(MaxSize, 2*len(text))}
 	for i, doc := range docs {
-		if docs[i], err = c.toJSON(doc); err != nil {
+		if docs[i], err = toJSON(doc); err != nil {
 			return nil, fmt.Errorf("document %d: %w", i+1, err)
 		}
 	}
@@ -111,25 +113,28 @@ func yamlError(text []byte, err error) error {
 		r, _ := utf8.DecodeRune(text[at:])
 		return fmt.Errorf("line %d: the control character %U is not allowed", lineAt(text, at), r)
 	}
-	return fmt.Errorf("invalid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	switch first, _, _ := strings.Cut(message, " "); {
+	case strings.HasPrefix(message, "invalid map key"):
+		message = "a key is a list or a mapping, as in a {{ template }} that was not filled in"
+	case slices.Contains([]string{"found", "did", "could", "mapping", "block"}, first):
+		// These are syntax errors, for which the parser names any line but the first.
+		message = "line 1: " + message
+	}
+	return fmt.Errorf("invalid YAML: %s", message)
 }
 
-// converter gives YAML values string keys. The parser bounds how many values
-// aliases may repeat; budget bounds their bytes.
-type converter struct{ budget int }
-
-func (c *converter) toJSON(value any) (_ any, err error) {
+// toJSON gives YAML values string keys.
+func toJSON(value any) (_ any, err error) {
 	switch v := value.(type) {
 	case map[any]any:
-		return c.object(v)
+		return toObject(v)
 	case []any:
 		for i := range v {
-			if v[i], err = c.toJSON(v[i]); err != nil {
+			if v[i], err = toJSON(v[i]); err != nil {
 				return nil, err
 			}
 		}
-	case string:
-		return value, c.spend(v)
 	case float64:
 		if math.IsNaN(v) || math.IsInf(v, 0) {
 			return nil, fmt.Errorf("the number %v has no JSON form", v)
@@ -138,7 +143,7 @@ func (c *converter) toJSON(value any) (_ any, err error) {
 	return value, nil
 }
 
-func (c *converter) object(fields map[any]any) (_ map[string]any, err error) {
+func toObject(fields map[any]any) (_ map[string]any, err error) {
 	object := make(map[string]any, len(fields))
 	for key, value := range fields {
 		if key == nil {
@@ -152,19 +157,9 @@ func (c *converter) object(fields map[any]any) (_ map[string]any, err error) {
 				return nil, fmt.Errorf("the key %s is there both with and without quotes", name)
 			}
 		}
-		if err := c.spend(name); err != nil {
-			return nil, err
-		}
-		if object[name], err = c.toJSON(value); err != nil {
+		if object[name], err = toJSON(value); err != nil {
 			return nil, err
 		}
 	}
 	return object, nil
-}
-
-func (c *converter) spend(text string) error {
-	if c.budget -= len(text); c.budget < 0 {
-		return fmt.Errorf("with its aliases expanded, the file %w", ErrTooLarge)
-	}
-	return nil
 }

@@ -162,7 +162,8 @@ func TestGraph(t *testing.T) {
 			want: "*stable-v1: 1.2.0 1.1.0 (1.0.1 1.0.0)", problems: []string{"error [app] app/catalog-templates/t.yaml: no usable bundle*app:v2.0.0"},
 		},
 		"unknown template": {
-			bundles: chain, files: files{"app/ci.yaml": withTemplates, "app/catalog-templates/t.yaml": "schema: other"},
+			bundles: chain, files: files{"app/ci.yaml": withTemplates, "app/catalog-templates/t.yaml": "schema: other",
+				"app/1.0.0/release-config.yaml": "catalog_templates: [{template_name: t.yaml, channels: [Stable]}]"},
 			problems: []string{"error [app]*app/catalog-templates/t.yaml: is no basic or semver template"},
 		},
 		"missing template": {

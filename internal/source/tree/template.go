@@ -93,6 +93,9 @@ func (o *operator) basicGraph(file string, docs []*templateObject) *graph {
 			o.deprecate(file, object.Entries)
 		}
 	}
+	if g.defaultChannel == "" && len(g.channels) == 0 {
+		return g // This is no template, and releases must not make it pass for one.
+	}
 	for _, r := range o.releases(file, g.names()) {
 		g.extend(r)
 	}

@@ -66,7 +66,7 @@ func (f *Files) summarize(parts *assembly) (*Summary, error) {
 	}
 	s.readSkipRange(saved)
 	for _, dir := range f.nested {
-		s.warn(finding.BundlePartIgnored, dir, "a directory is not read here").WithRemedy("move its files up")
+		s.warn(finding.New(finding.BundlePartIgnored, dir, "a directory is not read here").WithRemedy("move its files up"))
 	}
 	if s.Properties, err = parts.properties(s.Package, s.CSVFile, meta.declared); err != nil {
 		return nil, err
@@ -78,24 +78,20 @@ func (s *Summary) readSkipRange(saved rawSpec) {
 	written := strings.TrimSpace(s.CSV.Annotations[v1alpha1.SkipRangeAnnotationKey])
 	if written == "" {
 		if saved.SkipRange != nil || saved.OLMSkipRange != nil {
-			s.warn(finding.BundlePartIgnored, s.CSVFile, "a skipRange under spec has no effect").
-				WithRemedy("move it to the annotation %s", v1alpha1.SkipRangeAnnotationKey)
+			s.warn(finding.New(finding.BundlePartIgnored, s.CSVFile, "a skipRange under spec has no effect").
+				WithRemedy("move it to the annotation %s", v1alpha1.SkipRangeAnnotationKey))
 		}
 		return
 	}
 	if _, err := catalog.ParseRange(written); err != nil {
-		s.warn(finding.CatalogSkipRangeInvalid, s.CSVFile, "the skipRange %q does not parse, so it has no effect", written).
-			WithRemedy(`write whole versions without a "v", as in ">=1.2.0 <1.5.0"`)
+		s.warn(finding.New(finding.CatalogSkipRangeInvalid, s.CSVFile, "the skipRange %q does not parse, so it has no effect", written).
+			WithRemedy(`write whole versions without a "v", as in ">=1.2.0 <1.5.0"`))
 		return
 	}
 	s.SkipRange = written
 }
 
-func (s *Summary) warn(code finding.Code, file, format string, args ...any) *finding.Finding {
-	f := finding.New(code, file, format, args...).AsWarning()
-	s.Warnings = append(s.Warnings, f)
-	return f
-}
+func (s *Summary) warn(f *finding.Finding) { s.Warnings = append(s.Warnings, f.AsWarning()) }
 
 // Names returns the package and the CSV's name of a bundle that has no Summary,
 // as far as they can be read.

@@ -95,8 +95,9 @@ func (w *watcher) run(ctx context.Context, changed func()) {
 			changed()
 		case event := <-w.notifier.events():
 			seen = w.notifier.handle(event)
-		case <-w.notifier.errors():
+		case err := <-w.notifier.errors():
 			// The kernel's queue overflowed, perhaps with news of a directory.
+			w.log.V(1).Info("Events were lost, so the catalog is watched anew", "cause", err)
 			w.notifier.stale, seen = true, true
 		case <-check.C:
 			seen = w.check()

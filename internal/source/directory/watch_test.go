@@ -169,3 +169,23 @@ func BenchmarkWatchLatency(b *testing.B) {
 		<-told
 	}
 }
+
+// BenchmarkWatchCorpus is the time to watch 19,000 directories, and to list them once.
+func BenchmarkWatchCorpus(b *testing.B) {
+	dir := fixture.Corpus(b, "bundles")
+	b.Run("Notifier", func(b *testing.B) {
+		if runtime.GOOS != "linux" {
+			b.Skip("needs inotify")
+		}
+		for b.Loop() {
+			n, err := newNotifier(dir)
+			must(b, err)
+			n.close()
+		}
+	})
+	b.Run("Poller", func(b *testing.B) {
+		for b.Loop() {
+			newPoller(dir)
+		}
+	})
+}

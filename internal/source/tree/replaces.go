@@ -81,7 +81,7 @@ func (w *walk) addSideBranches(members []*record) {
 	for _, r := range members {
 		isMember[r] = true
 	}
-	for i := 0; i < len(w.edges); i++ {
+	for i := 0; i < len(w.edges); i++ { //nolint:intrange // The list grows on the way.
 		for _, name := range slices.Concat(w.edges[i].Skips, []string{w.edges[i].Replaces}) {
 			if r := w.byName[name]; isMember[r] {
 				w.list(r)

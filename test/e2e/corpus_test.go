@@ -44,10 +44,10 @@ func TestRealOperators(t *testing.T) {
 		want(t, "plans made, one for each of 26.6.0 to 26.6.4, 26.7.0 and 26.7.1", sub.Status.InstallPlanGeneration, 7)
 		n.WantCSVs("keycloak-operator.v26.7.1")
 	})
-	t.Run("strimzi at its head", func(t *testing.T) {
+	t.Run("strimzi at the head of its default channel", func(t *testing.T) {
 		n := tenant(t)
 		n.Subscribe("strimzi-kafka-operator")
-		n.AwaitLatest("strimzi-kafka-operator", "strimzi-cluster-operator.v1.2.0")
+		n.AwaitLatest("strimzi-kafka-operator", "strimzi-cluster-operator.v0.51.0")
 	})
 	t.Run("cert-manager has webhooks", func(t *testing.T) {
 		n := rig.NewNamespace(t, w.client, "starter")

@@ -1,0 +1,70 @@
+package tenancy
+
+import (
+	"strings"
+	"testing"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/davit/davit/internal/finding"
+)
+
+func TestOf(t *testing.T) {
+	type spec = operatorsv1.OperatorGroupSpec
+	selector := &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}}
+	for name, tc := range map[string]struct {
+		specs   []spec
+		targets string
+		code    finding.Code
+	}{
+		"none":                  {code: finding.NoOperatorGroup},
+		"two":                   {specs: []spec{{}, {}}, code: finding.TooManyOperatorGroups},
+		"empty spec":            {specs: []spec{{}}},
+		"empty selector":        {specs: []spec{{Selector: &metav1.LabelSelector{}}}},
+		"own, repeated":         {specs: []spec{{TargetNamespaces: []string{"ns", "ns"}}}, targets: "ns"},
+		"list before selector":  {specs: []spec{{TargetNamespaces: []string{"ns"}, Selector: selector}}, targets: "ns"},
+		"selector is never all": {specs: []spec{{Selector: selector}}, code: finding.FeatureUnsupported},
+		"another namespace":     {specs: []spec{{TargetNamespaces: []string{"other"}}}, code: finding.FeatureUnsupported},
+		"empty name":            {specs: []spec{{TargetNamespaces: []string{""}}}, code: finding.InvalidOperatorGroup},
+		"scoped":                {specs: []spec{{ServiceAccountName: "a"}}, code: finding.FeatureUnsupported},
+	} {
+		var groups []operatorsv1.OperatorGroup
+		for _, s := range tc.specs {
+			groups = append(groups, operatorsv1.OperatorGroup{Spec: s})
+		}
+		group, problem := Of("ns", groups)
+		var code finding.Code
+		if problem != nil {
+			code = problem.Code
+		}
+		if code != tc.code || strings.Join(group.Targets, ",") != tc.targets || group.Global() != (code == "" && tc.targets == "") {
+			t.Errorf("%s: got %+v, %v", name, group, problem)
+		}
+	}
+}
+
+func TestAdmitSuggestsAGroupThatSuitsAll(t *testing.T) {
+	supporting := func(modes ...v1alpha1.InstallModeType) *v1alpha1.ClusterServiceVersion {
+		csv := &v1alpha1.ClusterServiceVersion{}
+		for _, mode := range modes {
+			csv.Spec.InstallModes = append(csv.Spec.InstallModes, v1alpha1.InstallMode{Type: mode, Supported: true})
+		}
+		return csv
+	}
+	own, all := supporting(v1alpha1.InstallModeTypeOwnNamespace), supporting(v1alpha1.InstallModeTypeAllNamespaces)
+	group := Group{Namespace: "ns", Targets: []string{"ns"}}
+	if f := group.Admit(own); f != nil {
+		t.Error(f)
+	}
+	if f := group.Admit(all); f == nil || !strings.Contains(f.Remedy, "empty spec") {
+		t.Errorf("got %v", f)
+	}
+	if f := group.Admit(all, own); f == nil || !strings.Contains(f.Remedy, "another version") {
+		t.Errorf("got %v", f)
+	}
+	if f := group.Admit(supporting(v1alpha1.InstallModeTypeOwnNamespace, v1alpha1.InstallModeTypeOwnNamespace)); f == nil || f.Code != finding.InvalidInstallModes {
+		t.Errorf("got %v", f)
+	}
+}

@@ -49,7 +49,7 @@ func tryLock(dir *os.File) (bool, error) {
 
 func prepare(dir protocol.Dir) error {
 	if exists(dir.Kubeconfig()) && !ownsKubeconfig(dir) {
-		return fmt.Errorf("%s holds more than a sandbox wrote; move it away, or choose another directory", dir.Kubeconfig())
+		return fmt.Errorf("%s exists, and is not just this sandbox's; move it away, or choose another directory", dir.Kubeconfig())
 	}
 	if entries, _ := os.ReadDir(dir.Private()); len(entries) > 0 && !ownsPrivate(dir) {
 		return fmt.Errorf("%s was not written by this version of davit; move it away, or choose another directory", dir.Private())
@@ -86,7 +86,7 @@ func ownsPrivate(dir protocol.Dir) bool {
 // namespaces, and other tools add their clusters to whatever KUBECONFIG names.
 func ownsKubeconfig(dir protocol.Dir) bool {
 	config, err := clientcmd.LoadFromFile(dir.Kubeconfig())
-	return err == nil && len(config.Clusters) == 1 && config.Clusters[protocol.Name] != nil
+	return err == nil && ownsPrivate(dir) && len(config.Clusters) == 1 && config.Clusters[protocol.Name] != nil
 }
 
 func exists(path string) bool {

@@ -1,16 +1,21 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/finding"
 )
 
@@ -20,6 +25,7 @@ const (
 	stepTimeout = 5 * time.Minute
 	readyPoll   = 100 * time.Millisecond
 	remindEvery = 10 * time.Second
+	maxDropped  = 3
 )
 
 // apiServices are the aggregated APIs that the manager registers.
@@ -63,8 +69,7 @@ func (l *launch) awaitManager(ctx context.Context) error {
 		}
 	}
 	for _, name := range apiServices {
-		err := l.poll(ctx, "APIService "+name, func() (bool, error) { return false, api.available(ctx, name) })
-		if err != nil {
+		if err := l.poll(ctx, "APIService "+name, func() error { return api.available(ctx, name) }); err != nil {
 			return err
 		}
 	}
@@ -72,45 +77,50 @@ func (l *launch) awaitManager(ctx context.Context) error {
 }
 
 func (l *launch) awaitCatalog(ctx context.Context, api *apiReader, name string) error {
-	return l.poll(ctx, "catalog "+name, func() (bool, error) {
-		var source struct {
-			Status struct {
-				Message         string
-				ConnectionState struct{ LastObservedState string }
-			}
+	return l.poll(ctx, "catalog "+name, func() error {
+		conditions, err := api.conditions(ctx, "/apis/operators.coreos.com/v1alpha1/namespaces/"+namespace+"/catalogsources/"+name)
+		if err != nil {
+			return err
 		}
-		if err := api.get(ctx, "/apis/operators.coreos.com/v1alpha1/namespaces/"+namespace+"/catalogsources/"+name, &source); err != nil {
-			return false, err
-		}
-		message := finding.Printable(source.Status.Message)
-		switch source.Status.ConnectionState.LastObservedState {
-		case "READY":
-			if message != "" {
-				message = ": " + message
-			}
-			l.say("Catalog %s is ready%s", name, message)
-		case "TRANSIENT_FAILURE":
-			l.say("Catalog %s failed to load, and is read again when its files change: %s", name, message)
+		switch loaded := conditions[davit.ConditionLoaded]; loaded.Status {
+		case metav1.ConditionTrue:
+			l.say("Catalog %s is ready: %s", name, finding.Printable(loaded.Message))
+			l.sayDropped(name, conditions[davit.ConditionContentDropped].Message)
+		case metav1.ConditionFalse:
+			l.say("Catalog %s failed to load, and is read again when its files change: %s", name, finding.Printable(loaded.Message))
 		default:
-			return true, errLoading
+			return errLoading
 		}
-		return false, nil
+		return nil
 	})
 }
 
-var errLoading = fmt.Errorf("the manager is reading it")
+// sayDropped shows the first of a catalog's faults, which come one on each line.
+func (l *launch) sayDropped(name, faults string) {
+	shown := 0
+	for fault := range strings.Lines(faults) {
+		if shown++; shown > maxDropped {
+			l.say("  More was left out: see the conditions of CatalogSource %s/%s", namespace, name)
+			return
+		}
+		l.say("  Left out: %s", finding.Printable(strings.TrimSpace(fault)))
+	}
+}
+
+// errLoading may last as long as it takes: a catalog can be of any size.
+var errLoading = errors.New("the manager is reading it")
 
 // poll repeats check until it returns no error, and says now and then what it waits for.
-func (l *launch) poll(ctx context.Context, what string, check func() (working bool, err error)) error {
+func (l *launch) poll(ctx context.Context, what string, check func() error) error {
 	start := time.Now()
 	reminded := start
 	err := wait.PollUntilContextCancel(ctx, readyPoll, true, func(context.Context) (bool, error) {
-		working, err := check()
+		err := check()
 		waited := time.Since(start).Round(time.Second)
 		switch {
 		case err == nil:
 			return true, nil
-		case !working && waited > stepTimeout:
+		case !errors.Is(err, errLoading) && waited > stepTimeout:
 			return false, withLog(fmt.Sprintf("%s was not ready after %s: %v", what, stepTimeout, err), l.dir.ManagerLog())
 		case time.Since(reminded) >= remindEvery:
 			reminded = time.Now()
@@ -140,40 +150,38 @@ func newAPIReader(kubeconfig string) (*apiReader, error) {
 	return &apiReader{client: client, host: config.Host}, err
 }
 
-func (a *apiReader) get(ctx context.Context, path string, into any) error {
+// conditions returns those of the object at path, by type.
+func (a *apiReader) conditions(ctx context.Context, path string) (map[string]metav1.Condition, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, a.host+path, http.NoBody)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	resp, err := a.client.Do(req)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
-		return fmt.Errorf("the API server answers %s", resp.Status)
+		return nil, fmt.Errorf("the API server answers %s", resp.Status)
 	}
-	return json.NewDecoder(resp.Body).Decode(into)
+	var object struct {
+		Status struct{ Conditions []metav1.Condition }
+	}
+	if err := json.NewDecoder(resp.Body).Decode(&object); err != nil {
+		return nil, err
+	}
+	byType := map[string]metav1.Condition{}
+	for _, c := range object.Status.Conditions {
+		byType[c.Type] = c
+	}
+	return byType, nil
 }
 
 // available returns nil if the APIService is Available, and otherwise why not.
 func (a *apiReader) available(ctx context.Context, name string) error {
-	var service struct {
-		Status struct {
-			Conditions []struct{ Type, Status, Message string }
-		}
+	conditions, err := a.conditions(ctx, "/apis/apiregistration.k8s.io/v1/apiservices/"+name)
+	if available := conditions["Available"]; err == nil && available.Status != metav1.ConditionTrue {
+		return errors.New(cmp.Or(finding.Printable(available.Message), "the API server has not tried it yet"))
 	}
-	if err := a.get(ctx, "/apis/apiregistration.k8s.io/v1/apiservices/"+name, &service); err != nil {
-		return err
-	}
-	why := "the API server has not tried it yet"
-	for _, c := range service.Status.Conditions {
-		if c.Type == "Available" {
-			if c.Status == "True" {
-				return nil
-			}
-			why = c.Message
-		}
-	}
-	return fmt.Errorf("%s", finding.Printable(why))
+	return err
 }

@@ -1,0 +1,3 @@
+package sandbox
+
+var Owner = owner

@@ -34,7 +34,7 @@ if [ ! -x "$davit" ]; then
 fi
 
 step "Start a sandbox: a real API server, with a simulated node"
-"$davit" sandbox down --dir "$dir" 2>/dev/null || fail "the last demo's sandbox did not stop"
+said=$("$davit" sandbox down --dir "$dir" 2>&1) || fail "the last demo's sandbox did not stop: $said"
 printf '$ davit sandbox up --dir %s\n' "$dir"
 use_sandbox=$("$davit" sandbox up --dir "$dir") || fail "the sandbox did not start"
 printf '%s\n' "$use_sandbox"

@@ -210,6 +210,7 @@ func (a *app) awaitCatalog(ctx context.Context, source *v1alpha1.CatalogSource) 
 	defer cancel()
 	updates := a.client.CatalogSources.Watch(ctx, kube.Query{Namespace: source.Namespace, Name: source.Name})
 	name := source.Namespace + "/" + source.Name
+	a.say("Waiting for catalog %s to load", name)
 	var s catalogSummary
 	var trouble string
 	for {
@@ -238,7 +239,7 @@ func (a *app) awaitCatalog(ctx context.Context, source *v1alpha1.CatalogSource) 
 			a.showFaults(s)
 			return s, refusal("catalog %s did not load: %s", name, s.Message).
 				WithRemedy("add it again once that is fixed, or take it away with `davit catalog remove %s -n %s`", source.Name, source.Namespace)
-		case s.Message != before:
+		case s.Message != before && before != "": // The first may date from the middle of the upload.
 			a.say("%s: %s", name, s.Message)
 		}
 	}

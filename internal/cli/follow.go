@@ -124,7 +124,7 @@ func gaveUp(ctx context.Context, goals []*goal, trouble string) error {
 	}
 	for _, g := range goals {
 		if !g.met {
-			f.Because(refusal("%s: %s", g.sub.Spec.Package, statusOf(g.sub).message).
+			f = f.Because(refusal("%s: %s", g.sub.Spec.Package, statusOf(g.sub).message).
 				WithRemedy("the cluster carries on; keep waiting with `davit wait %s -n %s`", g.sub.Spec.Package, g.sub.Namespace))
 		}
 	}

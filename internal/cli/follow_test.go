@@ -211,6 +211,11 @@ func TestFollow(t *testing.T) {
 			exchanges: []exchange{listOf(unapproved), planFor("v1", "extra"), answer(previewOf("v1", "extra"))},
 			err:       "was not approved, because it holds v1, extra",
 		},
+		"a manager that is away for a moment": {
+			shown:     previewOf("v1"),
+			exchanges: []exchange{listOf(unapproved), planFor("v2"), failing("POST previews", http.StatusServiceUnavailable), answer(previewOf("v2"))},
+			err:       "was not approved, because it holds v2",
+		},
 		"a stale plan, and then the one that was shown": {
 			shown: previewOf("v1"),
 			exchanges: []exchange{

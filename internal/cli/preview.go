@@ -47,10 +47,15 @@ func fromAPI(f catalogs.Finding) *finding.Finding {
 
 // refused returns an error with the given headline if the plan cannot run.
 func (p *preview) refused(format string, args ...any) error {
-	if causes := finding.Blocking(p.findings()); len(causes) > 0 {
-		return refusal(format, args...).Because(causes...)
+	causes := finding.Blocking(p.findings())
+	if len(causes) == 0 {
+		return nil
 	}
-	return nil
+	// The headline takes the place of one that only counts its causes.
+	if f := causes[0]; len(causes) == 1 && len(f.Causes) > 1 && f.Summary() == finding.Join(f.Causes).Summary() {
+		causes = f.Causes
+	}
+	return refusal(format, args...).Because(causes...)
 }
 
 // change returns what the plan does to pkg, or nil.

@@ -78,7 +78,7 @@ func (a *app) upgrade(ctx context.Context, w wish) error {
 	case r.target.Name != "" && !r.arrived():
 		f := refusal("%s stays on %s and did not reach %s", w.pkg, r.sub.Status.InstalledCSV, r.target.Version)
 		if s.state == stateUpgradeHeld {
-			f.Because(refusal("%s", s.message))
+			return f.Because(refusal("%s", s.message))
 		}
 		return f
 	case r.sub.Status.InstalledCSV == from && s.state == stateRunning:

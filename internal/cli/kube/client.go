@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"time"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -18,8 +19,10 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
 
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
 	packages "github.com/davit/davit/api/packages/v1"
@@ -27,6 +30,11 @@ import (
 
 // fieldManager differs from the manager's, so that neither takes the other's fields for its own.
 const fieldManager = "davit-cli"
+
+// managerBackoff bridges the moment in which the API server has yet to notice a
+// manager that has just started. No request to the manager changes anything, so
+// each is safe to repeat.
+var managerBackoff = wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Steps: 6}
 
 // Client has the resources that the commands use.
 type Client struct {
@@ -171,8 +179,12 @@ func (e endpoint) write(ctx context.Context, request *rest.Request, contentType 
 }
 
 func (e endpoint) do(ctx context.Context, request *rest.Request, out any) error {
-	result := request.Do(ctx)
-	if err := result.Error(); err != nil {
+	var result rest.Result
+	err := retry.OnError(managerBackoff, e.managerAway, func() error {
+		result = request.Do(ctx)
+		return result.Error()
+	})
+	if err != nil {
 		return e.explain(ctx, err)
 	}
 	body, _ := result.Raw() // Its error is the one just checked.

@@ -30,7 +30,6 @@ func (e explained) Unwrap() []error { return []error{e.Finding, e.cause} }
 // explain adds the next step to the errors that any request can meet.
 func (e endpoint) explain(ctx context.Context, err error) error {
 	transport, unreachable := errors.AsType[*url.Error](err)
-	aggregated := e.kind.Group == packages.GroupVersion.Group || e.kind.Group == catalogs.GroupVersion.Group
 	switch {
 	case ctx.Err() != nil:
 		return problem("%v while waiting for the cluster at %s", context.Cause(ctx), e.host).WithRemedy(checkCluster)
@@ -40,7 +39,7 @@ func (e endpoint) explain(ctx context.Context, err error) error {
 		// It hides the NotFound, which callers would take for a missing object.
 		return problem("davit does not run on the cluster at %s: it does not serve %s.%s", e.host, e.plural, e.kind.Group).
 			WithRemedy("start davit-manager there, choose another cluster with --context, or try `davit sandbox up`")
-	case aggregated && apierrors.IsServiceUnavailable(err):
+	case e.managerAway(err):
 		return explained{problem("davit-manager, which serves %s.%s, does not answer: %v", e.plural, e.kind.Group, err).
 			WithRemedy("check that davit-manager runs and read its log; `kubectl describe apiservice %s.%s` gives the cluster's view", e.kind.Version, e.kind.Group), err}
 	case apierrors.IsUnauthorized(err):
@@ -53,6 +52,12 @@ func (e endpoint) explain(ctx context.Context, err error) error {
 			WithRemedy("ask the cluster's administrator for that right, or choose another namespace with -n or another user with --context"), err}
 	}
 	return err
+}
+
+// managerAway tells whether the API server could not pass a request on to the manager.
+func (e endpoint) managerAway(err error) bool {
+	aggregated := e.kind.Group == packages.GroupVersion.Group || e.kind.Group == catalogs.GroupVersion.Group
+	return aggregated && apierrors.IsServiceUnavailable(err)
 }
 
 // unserved tells a 404 for a whole resource from one for an object.

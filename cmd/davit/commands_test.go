@@ -1,0 +1,190 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http/httptest"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"github.com/rogpeppe/go-internal/testscript"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/davit/davit/internal/fixture"
+	"github.com/davit/davit/internal/manifest"
+	"github.com/davit/davit/internal/sandbox/sandboxtest"
+)
+
+// scripts has what the scripts need besides davit. It stands in for kubectl,
+// which contributors need not have.
+type scripts struct {
+	t          *testing.T
+	client     client.Client
+	kubeconfig string
+}
+
+func scriptCommands(t *testing.T, kubeconfig string) map[string]func(*testscript.TestScript, bool, []string) {
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		t.Fatal(err)
+	}
+	config.QPS = -1
+	c, err := client.New(config, client.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := scripts{t, c, kubeconfig}
+	return map[string]func(*testscript.TestScript, bool, []string){
+		"apply": s.apply, "bundle": s.bundle, "eventually": s.eventually,
+		"exits": exits, "get": s.get, "impersonate": s.impersonate, "namespace": s.namespace, "registry": emptyRegistry,
+	}
+}
+
+// exits STATUS PROGRAM ARG... runs a program that has to end with that status.
+func exits(ts *testscript.TestScript, _ bool, args []string) {
+	status := 0
+	err := ts.Exec(args[1], args[2:]...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		status = exit.ExitCode()
+	} else {
+		ts.Check(err)
+	}
+	if strconv.Itoa(status) != args[0] {
+		ts.Fatalf("exit status %d, want %s", status, args[0])
+	}
+}
+
+// registry starts an empty image registry on loopback, and sets $REGISTRY.
+func emptyRegistry(ts *testscript.TestScript, _ bool, _ []string) {
+	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	ts.Defer(server.Close)
+	ts.Setenv("REGISTRY", server.Listener.Addr().String())
+}
+
+// eventually TEXT PROGRAM ARG... runs a program until it prints TEXT.
+func (s scripts) eventually(ts *testscript.TestScript, _ bool, args []string) {
+	sandboxtest.Eventually(scriptTB{s.t, ts}, args[0], func() error {
+		err := ts.Exec(args[1], args[2:]...)
+		if out := ts.ReadFile("stdout"); !strings.Contains(out, args[0]) {
+			return errors.Join(fmt.Errorf("it printed %q", out), err)
+		}
+		return nil
+	})
+}
+
+// scriptTB fails the script and not the test that runs all scripts.
+type scriptTB struct {
+	testing.TB
+	ts *testscript.TestScript
+}
+
+func (s scriptTB) Fatal(args ...any)                 { s.ts.Fatalf("%s", fmt.Sprint(args...)) }
+func (s scriptTB) Fatalf(format string, args ...any) { s.ts.Fatalf(format, args...) }
+
+// bundle DIR PACKAGE VERSION [KEY=VALUE...] adds an operator to a directory of bundles.
+func (s scripts) bundle(ts *testscript.TestScript, _ bool, args []string) {
+	o := fixture.Operator{Package: args[1], Version: args[2]}
+	annotations, ownOnly := map[string]string{}, false
+	for _, option := range args[3:] {
+		switch key, value, _ := strings.Cut(option, "="); key {
+		case "replaces":
+			o.Replaces = value
+		case "channels":
+			o.Channels = value
+		case "image":
+			o.Image = "registry.invalid/operator:" + value
+		case "requires":
+			pkg, versions, _ := strings.Cut(value, " ")
+			o.Requires = map[string]string{pkg: versions}
+		case "manifest":
+			o.Manifests = map[string]string{value: ts.ReadFile(value)}
+		case "ownNamespaceOnly":
+			ownOnly = true
+		default:
+			text, err := strconv.Unquote(`"` + value + `"`)
+			ts.Check(err)
+			annotations[key] = text
+		}
+	}
+	o.EditCSV = func(csv *v1alpha1.ClusterServiceVersion) {
+		csv.Annotations = annotations
+		if ownOnly {
+			csv.Spec.InstallModes = []v1alpha1.InstallMode{{Type: v1alpha1.InstallModeTypeOwnNamespace, Supported: true}}
+		}
+	}
+	fixture.WriteTree(scriptTB{s.t, ts}, ts.MkAbs(args[0]), o)
+}
+
+// apply FILE creates or updates the objects in a file.
+func (s scripts) apply(ts *testscript.TestScript, _ bool, args []string) {
+	documents, err := manifest.Documents([]byte(ts.ReadFile(args[0])))
+	ts.Check(err)
+	for _, document := range documents {
+		var u unstructured.Unstructured
+		ts.Check(u.UnmarshalJSON(document))
+		ts.Check(s.client.Apply(s.t.Context(), client.ApplyConfigurationFromUnstructured(&u), client.FieldOwner("test"), client.ForceOwnership))
+	}
+}
+
+// namespace NAME creates a namespace.
+func (s scripts) namespace(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Check(s.client.Create(s.t.Context(), object("Namespace", args[0])))
+}
+
+// get KIND [NAMESPACE/][NAME] prints an object, or all in a namespace. Negated, it wants none.
+func (s scripts) get(ts *testscript.TestScript, negated bool, args []string) {
+	want := object(args[0], args[1])
+	var all unstructured.UnstructuredList
+	all.SetGroupVersionKind(want.GroupVersionKind())
+	ts.Check(s.client.List(s.t.Context(), &all, client.InNamespace(want.GetNamespace())))
+	found := false
+	for _, u := range all.Items {
+		if want.GetName() == "" || want.GetName() == u.GetName() {
+			found = true
+			u.SetManagedFields(nil)
+			text, err := yaml.Marshal(u.Object)
+			ts.Check(err)
+			fmt.Fprintf(ts.Stdout(), "---\n%s", text)
+		}
+	}
+	if found == negated {
+		ts.Fatalf("%s %s: found is %t", args[0], args[1], found)
+	}
+}
+
+func object(kind, key string) *unstructured.Unstructured {
+	u := &unstructured.Unstructured{}
+	u.SetKind(kind)
+	switch kind {
+	case "Namespace", "ConfigMap":
+		u.SetAPIVersion("v1")
+	case "OperatorGroup":
+		u.SetAPIVersion("operators.coreos.com/v1")
+	default:
+		u.SetAPIVersion("operators.coreos.com/v1alpha1")
+	}
+	if namespace, name, ok := strings.Cut(key, "/"); ok {
+		u.SetNamespace(namespace)
+		key = name
+	}
+	u.SetName(key)
+	return u
+}
+
+// impersonate FILE USER NAMESPACE writes a kubeconfig for a user with only the rights that the script grants.
+func (s scripts) impersonate(ts *testscript.TestScript, _ bool, args []string) {
+	config, err := clientcmd.LoadFromFile(s.kubeconfig)
+	ts.Check(err)
+	current := config.Contexts[config.CurrentContext]
+	config.AuthInfos[current.AuthInfo].Impersonate, current.Namespace = args[1], args[2]
+	ts.Check(clientcmd.WriteToFile(*config, ts.MkAbs(args[0])))
+}

@@ -18,7 +18,7 @@ type sighting struct {
 func (ns *namespace) explainAbsence(n *need) *finding.Finding {
 	t := n.test()
 	pkg, _ := packageOf(t.key)
-	if sub := ns.subsByPackage[pkg]; pkg != "" && sub != nil && sub.Failure != nil {
+	if sub := ns.subsByPackage[pkg]; pkg != "" && sub != nil && sub.stopped() {
 		return throughFailed(sub)
 	}
 	seen := ns.sightings(n)
@@ -71,13 +71,16 @@ func describeSightings(seen []sighting) string {
 	return describeBundles(project(seen, func(s sighting) *catalog.Bundle { return s.bundle }))
 }
 
+// stopped reports whether the Subscription failed before it had any candidates.
+func (sub *subscription) stopped() bool { return sub.Failure != nil && len(sub.candidates) == 0 }
+
 func throughFailed(sub *subscription) *finding.Finding {
 	return because("", fmt.Sprintf("package %s comes only through its Subscription", sub.Package), sub.Failure)
 }
 
 // explainWithheld tells why sub does not lead to the versions that would do.
 func explainWithheld(sub *subscription, seen []sighting) *finding.Finding {
-	if sub.Failure != nil {
+	if sub.stopped() {
 		return throughFailed(sub)
 	}
 	f := finding.New(finding.DependencyNotFound, "", "that is met by %s, but the package comes only through Subscription %s, which ",
@@ -109,6 +112,10 @@ func explainWithheld(sub *subscription, seen []sighting) *finding.Finding {
 }
 
 func (ns *namespace) explainAbsentPackage(pkg string) *finding.Finding {
+	if lone := filter(ns.installed, func(op *operator) bool { return op.Package == pkg && op.sub == nil }); len(lone) > 0 {
+		return finding.New(finding.DependencyNotFound, "", "%s does not fit, and exists and is not referenced by a subscription", lone[0].Name).
+			WithRemedy("subscribe to package %s so that it can be upgraded, or delete CSV %s", pkg, lone[0].Name)
+	}
 	var bundles []*catalog.Bundle
 	for _, c := range ns.catalogsWith(pkg) {
 		bundles = append(bundles, c.Index.Package(pkg).Bundles...)

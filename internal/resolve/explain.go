@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -13,7 +14,7 @@ const (
 	// Subscription. Each level below tells one less, down to one.
 	maxBranches = 3
 	// maxLinks is how many links of a chain are told before its first cause.
-	maxLinks = 5
+	maxLinks = 4
 )
 
 // because returns a finding that takes the code of its first cause.
@@ -58,7 +59,7 @@ func (ns *namespace) explainGroups(groups []*group, branches int) []*finding.Fin
 
 func (ns *namespace) explainGroup(g *group, branches int) *finding.Finding {
 	subject := describeAll(g.members)
-	if len(g.members) > 1 {
+	if subject != g.option.Name {
 		subject = "each of " + subject
 	}
 	switch {
@@ -67,10 +68,10 @@ func (ns *namespace) explainGroup(g *group, branches int) *finding.Finding {
 			WithRemedy("choose another version or channel of package %s", g.option.Package)
 	case g.rival == nil:
 		return ns.explainNeed(subject, g.failure, g.trail, branches)
-	case !g.failed():
-		return explainConflict(subject, g.reason)
+	case g.failed() && (g.option.Package == g.rival.Package || g.option.sub != nil && g.option.sub == g.rival.sub):
+		return explainPin(subject, g.reason)
 	}
-	return explainExclusion(subject, g.reason)
+	return explainConflict(subject, g.reason)
 }
 
 // explainNeed tells why the need of f fails. subject names those who have it.
@@ -105,8 +106,8 @@ func explainConflict(subject string, r reason) *finding.Finding {
 	switch {
 	case sub == r.trail.first().owner.sub && sub != nil:
 		return f.WithRemedy("choose another version or channel, or have the bundles' authors settle the conflict")
-	case sub != nil && r.rival.kind == installedCSV:
-		return f.WithRemedy("uninstall %s (Subscription %s), or use another namespace", r.rival.Name, sub.Name)
+	case sub != nil && sub.installed != nil:
+		return f.WithRemedy("uninstall %s (Subscription %s), or use another namespace", sub.installed.Name, sub.Name)
 	case sub != nil:
 		return f.WithRemedy("delete Subscription %s, or use another namespace", sub.Name)
 	case sponsor.kind == installedCSV:
@@ -115,19 +116,10 @@ func explainConflict(subject string, r reason) *finding.Finding {
 	return f
 }
 
-// explainExclusion tells how an option leaves another operator without a provider.
-func explainExclusion(subject string, r reason) *finding.Finding {
-	owner := r.owner
-	if owner.repairs != nil {
-		owner = owner.repairs
-	}
-	message := subject + " is ruled out, because " + requires(introduce(owner, r.trail)+",", r.need)
-	sameOperator := r.option.sub != nil && r.option.sub == r.rival.sub || r.option.Package == r.rival.Package
-	if !sameOperator {
-		return finding.New(finding.OperatorConflict, "", "%s; %s is one, but %s", message, name(r.rival), overlap(r.option, r.rival)).
-			WithRemedy("keep %s and package %s in different namespaces, or choose other versions", owner.Name, r.option.Package)
-	}
-	f := finding.New(finding.RequiredByDependant, "", "%s", message)
+// explainPin tells who requires another version of an option's operator.
+func explainPin(subject string, r reason) *finding.Finding {
+	owner := cmp.Or(r.owner.repairs, r.owner)
+	f := finding.New(finding.RequiredByDependant, "", "%s is ruled out, because %s", subject, requires(introduce(owner, r.trail)+",", r.need))
 	if owner.kind == installedCSV {
 		return f.WithRemedy("upgrade %s to a version that allows it, or uninstall it", owner.Name)
 	}
@@ -143,13 +135,13 @@ func introduce(op *operator, t *trail) string {
 	case op.kind == installedCSV:
 		return op.Name + ", which Subscription " + sub.Name + " has installed"
 	case op.kind == candidate && sub != t.first().owner.sub:
-		return op.Name + ", which Subscription " + sub.Name + " installs and which takes precedence"
+		return op.Name + ", which Subscription " + sub.Name + " installs first"
 	case op.kind == candidate:
 		return op.Name + ", the version to install"
 	case sub != nil:
-		return name(op) + ", which Subscription " + sub.Name + " needs"
+		return name(op) + ", a dependency of " + sponsor.Name + " (Subscription " + sub.Name + ")"
 	}
-	return name(op) + ", which " + name(sponsor) + " needs"
+	return name(op) + ", a dependency of " + name(sponsor)
 }
 
 func (t *trail) first() *trail {
@@ -206,20 +198,23 @@ func describeBundles(bundles []*catalog.Bundle) string {
 	}))
 }
 
-// shorten cuts the middle out of the long chains below f, which must be freshly made.
+// shorten cuts the middle out of a long chain of dependencies.
 func shorten(f *finding.Finding) *finding.Finding {
 	var chain []*finding.Finding
-	// A finding with an object comes from elsewhere, and is not ours to change.
 	for link := f; link.Object == "" && link.Code == f.Code; link = link.Causes[0] {
 		chain = append(chain, link)
-		if len(link.Causes) != 1 {
+		if len(link.Causes) == 0 {
 			break
 		}
 	}
 	// The last two are a requirement and its first cause.
-	if cut := len(chain) - maxLinks - 2; cut > 1 {
-		rest := chain[maxLinks+cut]
-		chain[maxLinks-1].Causes = []*finding.Finding{because("", fmt.Sprintf("%d dependencies further down", cut), rest)}
+	cut := len(chain) - maxLinks - 2
+	if cut < 2 {
+		return f
+	}
+	f = because("", fmt.Sprintf("%d dependencies further down", cut), chain[maxLinks+cut])
+	for _, link := range slices.Backward(chain[:maxLinks]) {
+		f = because("", link.Message, f)
 	}
 	return f
 }

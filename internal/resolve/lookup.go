@@ -100,11 +100,13 @@ func (ns *namespace) wrongPackage(sub *subscription) *finding.Finding {
 
 func (ns *namespace) wrongChannel(sub *subscription, p *catalog.Package) *finding.Finding {
 	f := finding.New(finding.ChannelNotFound, ns.ref(sub),
-		"no operators found in channel %q (spec.channel) of package %s in catalog %s; its channels: %s (default: %s)",
-		clip(sub.Channel), p.Name, sub.home.Key, nearest(sub.Channel, channelNames(p.Channels)), p.DefaultChannel).
-		WithRemedy("set spec.channel to one of these")
-	blameDropped(f, sub.home, p.Name, func(problem catalog.Problem) bool { return problem.Channel == sub.Channel })
-	return f
+		"no operators found in channel %q (spec.channel) of package %s in catalog %s", clip(sub.Channel), p.Name, sub.home.Key)
+	channels := nearest(sub.Channel, channelNames(p.Channels))
+	if blameDropped(f, sub.home, p.Name, func(problem catalog.Problem) bool { return problem.Channel == sub.Channel }) {
+		return f.WithRemedy("%s, or set spec.channel to one of %s", f.Remedy, channels)
+	}
+	f.Message += fmt.Sprintf("; its channels: %s (default: %s)", channels, p.DefaultChannel)
+	return f.WithRemedy("set spec.channel to one of these")
 }
 
 func (ns *namespace) wrongStartingCSV(sub *subscription, p *catalog.Package, channels []*catalog.Channel) *finding.Finding {
@@ -112,33 +114,48 @@ func (ns *namespace) wrongStartingCSV(sub *subscription, p *catalog.Package, cha
 	if sub.Channel != "" {
 		place = "channel " + sub.Channel + " of " + place
 	}
-	var entries []string
+	var names []string
 	for _, channel := range channels {
-		entries = append(entries, project(channel.Entries, func(e *catalog.Entry) string { return e.Bundle.Name })...)
+		names = append(names, project(channel.Entries, func(e *catalog.Entry) string { return e.Bundle.Name })...)
 	}
+	entries := nearest(sub.StartingCSV, names)
 	f := finding.New(finding.StartingCSVNotFound, ns.ref(sub),
-		"no operators found with name %q (spec.startingCSV) in %s in catalog %s; nearest entries: %s",
-		clip(sub.StartingCSV), place, sub.home.Key, nearest(sub.StartingCSV, entries))
+		"no operators found with name %q (spec.startingCSV) in %s in catalog %s", clip(sub.StartingCSV), place, sub.home.Key)
 	if others := channelNames(channelsWith(defaultFirst(p), sub.StartingCSV)); len(others) > 0 {
-		f.Message += fmt.Sprintf("; %s is in channel %s", sub.StartingCSV, finding.List(others))
-		return f.WithRemedy("set spec.channel to %s, or spec.startingCSV to an entry of %s", others[0], sub.Channel)
+		f.Message += fmt.Sprintf("; it is in channel %s; nearest entries of %s: %s", finding.List(others), sub.Channel, entries)
+		return f.WithRemedy("set spec.channel to %s, or spec.startingCSV to one of these", others[0])
 	}
-	blameDropped(f, sub.home, p.Name, func(problem catalog.Problem) bool { return problem.Bundle == sub.StartingCSV })
-	return f.WithRemedy("%s", cmp.Or(f.Remedy, "set spec.startingCSV to one of these, or remove it"))
+	if blameDropped(f, sub.home, p.Name, func(problem catalog.Problem) bool { return problem.Bundle == sub.StartingCSV }) {
+		return f.WithRemedy("%s, or set spec.startingCSV to one of %s", f.Remedy, entries)
+	}
+	f.Message += "; nearest entries: " + entries
+	return f.WithRemedy("set spec.startingCSV to one of these, or remove it")
 }
 
 // blameDropped reports whether the catalog lost such a part of the package
 // while loading, and if so makes that the cause of f.
 func blameDropped(f *finding.Finding, c *Catalog, pkg string, about func(catalog.Problem) bool) bool {
-	i := slices.IndexFunc(c.Index.Problems, func(p catalog.Problem) bool {
+	losses := filter(c.Index.Problems, func(p catalog.Problem) bool {
 		return p.Package == pkg && pkg != "" && !p.Finding.Warning && about(p)
 	})
-	if i < 0 {
+	if len(losses) == 0 {
 		return false
 	}
+	// A lost bundle can take its channel with it, and a channel its package.
+	slices.SortStableFunc(losses, func(a, b catalog.Problem) int { return cmp.Compare(breadth(a), breadth(b)) })
 	f.Code = finding.CatalogContentDropped
-	f.Message += "; it was dropped from the catalog as broken"
-	f.Causes = []*finding.Finding{c.Index.Problems[i].Finding}
+	f.Message += "; it was dropped as broken"
+	f.Causes = project(losses[:min(len(losses), maxBranches)], func(p catalog.Problem) *finding.Finding { return p.Finding })
 	f.Remedy = fmt.Sprintf("have package %s repaired in catalog %s", pkg, c.Key)
 	return true
+}
+
+func breadth(p catalog.Problem) int {
+	switch {
+	case p.Bundle != "":
+		return 0
+	case p.Channel != "":
+		return 1
+	}
+	return 2
 }

@@ -43,6 +43,8 @@ type operator struct {
 	// those that are met today.
 	needs    []*need
 	selected bool
+	// spare rules out a dependency that the best selection did not need after all.
+	spare bool
 }
 
 // coexists reports whether two operators may share a trait or a name. Installed

@@ -62,8 +62,8 @@ func reasonFor(r rejection, f failure, t *trail) reason {
 			r.failure = inner.failure
 			continue
 		}
-		if r.rival = inner.option; r.need.requirement == nil {
-			// All that a Subscription needs is to be installed.
+		if r.rival = inner.option; r.need.requirement == nil || escapes(r.owner, inner.option) {
+			// The rival is wanted for its Subscription, not for a requirement.
 			r.failure = failure{}
 		}
 	}
@@ -71,6 +71,11 @@ func reasonFor(r rejection, f failure, t *trail) reason {
 		return other
 	}
 	return reason{r, t}
+}
+
+// escapes reports whether option meets a repair by upgrading the CSV in need.
+func escapes(owner, option *operator) bool {
+	return owner.repairs != nil && option.kind == candidate && option.sub == owner.sub
 }
 
 // detour handles an option that is rejected only because its Subscription has
@@ -113,8 +118,8 @@ func groupsOf(f failure, t *trail) []*group {
 	var groups []*group
 	byKey := map[groupKey]*group{}
 	for _, r := range f.rejections {
-		// The upgrades that a repair could use are told as Outcome.Held.
-		if r.option.kind == unseen || f.owner.repairs != nil && r.option.kind == candidate && r.option.sub == f.owner.sub {
+		// What holds an upgrade back is told as Outcome.Held.
+		if r.option.kind == unseen || escapes(f.owner, r.option) {
 			continue
 		}
 		why := reasonFor(r, f, t)

@@ -53,31 +53,43 @@ func (r *resolver) decide(w *waits) *solution {
 	for _, op := range r.installed {
 		r.repair(op, lacking[op], w)
 	}
+	movable := filter(r.subs, func(sub *subscription) bool { return len(sub.candidates) > 0 })
+	r.install(filter(movable, func(sub *subscription) bool { return sub.installed == nil }))
+	r.upgrade(filter(movable, func(sub *subscription) bool { return sub.installed != nil }))
 	for _, sub := range r.subs {
-		if sub.installed == nil && sub.Failure == nil {
-			r.install(sub)
+		if len(sub.candidates) == 0 && sub.Failure == nil && !sub.held() {
+			sub.Held = r.explainMissingEdge(sub)
 		}
 	}
-	for _, sub := range r.subs {
-		if sub.installed != nil && sub.Failure == nil && !sub.held() {
-			r.upgrade(sub)
-		}
-	}
-	// Each attempt put its own goal first. This run gives all their due order.
-	if selection, f := r.run(r.roots(), &budget{}); !f.failed() {
-		r.best = selection
-	}
+	r.settle()
 	return newSolution(r.namespace, r.best)
+}
+
+// settle searches with all goals in their due order, since each attempt put its
+// own first. A dependency turns out spare when a later choice meets an earlier
+// need as well. It may have steered other choices, so those are made again.
+func (r *resolver) settle() {
+	var b budget
+	for {
+		selection, f := r.run(r.roots(), &b)
+		if !f.failed() {
+			r.best = selection
+		}
+		before := len(r.best)
+		if r.best = dropSpare(r.best); f.failed() || len(r.best) == before {
+			return
+		}
+	}
 }
 
 func (r *resolver) roots() []*operator {
 	return slices.Concat(r.upgrades, r.subscribed, r.repairs, r.fixed)
 }
 
-// attempt tries g on top of the granted goals. Since those can be met, and g
-// goes first, a failure is always that of g's own need.
-func (r *resolver) attempt(g *operator, b *budget) failure {
-	selection, f := r.run(append([]*operator{g}, r.roots()...), b)
+// attempt tries goals on top of the granted ones. Since those can be met, and
+// these go first, the failure of a single goal is always that of its own need.
+func (r *resolver) attempt(b *budget, goals ...*operator) failure {
+	selection, f := r.run(slices.Concat(goals, r.roots()), b)
 	if !f.failed() {
 		r.best = selection
 	}
@@ -125,7 +137,7 @@ func (r *resolver) repair(op *operator, lacking []*need, w *waits) {
 		}
 		g := newGoal(op.sub, either)
 		g.repairs = op
-		if f := r.attempt(g, &b); !f.failed() {
+		if f := r.attempt(&b, g); !f.failed() {
 			r.repairs = append(r.repairs, g)
 		} else if r.unmet[op] == nil {
 			r.unmet[op] = r.explainUnmet(f)
@@ -133,23 +145,46 @@ func (r *resolver) repair(op *operator, lacking []*need, w *waits) {
 	}
 }
 
-func (r *resolver) install(sub *subscription) {
-	g := newGoal(sub, oneOf(sub.candidates))
-	if f := r.attempt(g, &budget{}); f.failed() {
-		sub.Failure = r.explainGoal(f, sub, "package "+sub.Package+" cannot be installed")
+// install admits new Subscriptions in order. Most fit together, so it tries them
+// all at once, and halves the list to find those that do not.
+func (r *resolver) install(subs []*subscription) {
+	if len(subs) == 0 {
 		return
 	}
-	r.subscribed = append(r.subscribed, g)
+	goals := project(subs, func(sub *subscription) *operator { return newGoal(sub, oneOf(sub.candidates)) })
+	switch f := r.attempt(&budget{}, goals...); {
+	case !f.failed():
+		r.subscribed = append(r.subscribed, goals...)
+	case len(subs) == 1:
+		subs[0].Failure = r.explainGoal(f, subs[0], "package "+subs[0].Package+" cannot be installed")
+	default:
+		r.install(subs[:len(subs)/2])
+		r.install(subs[len(subs)/2:])
+	}
 }
 
-func (r *resolver) upgrade(sub *subscription) {
-	if len(sub.candidates) == 0 {
-		sub.Held = r.explainMissingEdge(sub)
+// upgrade gives each Subscription in order the best hop that is still possible.
+// Like install it tries all at once, here with the best candidate of each.
+func (r *resolver) upgrade(subs []*subscription) {
+	if len(subs) < 2 {
+		for _, sub := range subs {
+			r.upgradeOne(sub)
+		}
 		return
 	}
+	goals := project(subs, func(sub *subscription) *operator { return newGoal(sub, oneOf(sub.candidates[:1])) })
+	if f := r.attempt(&budget{}, goals...); !f.failed() {
+		r.upgrades = append(r.upgrades, goals...)
+		return
+	}
+	r.upgrade(subs[:len(subs)/2])
+	r.upgrade(subs[len(subs)/2:])
+}
+
+func (r *resolver) upgradeOne(sub *subscription) {
 	n := oneOf(sub.candidates)
 	g := newGoal(sub, n)
-	if f := r.attempt(g, &budget{}); f.failed() {
+	if f := r.attempt(&budget{}, g); f.failed() {
 		sub.Held = r.explainGoal(f, sub, sub.installed.Name+" cannot be upgraded")
 		return
 	}

@@ -241,6 +241,8 @@ func unreadScenarios() []scenario {
 		{"missing provider", input(op("a.v1"), csv("a.v1", needsAPI("X")), loading, sub("a", at("a.v1"))), "a!CatalogLoading"},
 		{"dependant of one that waits", input(a, op("b.v1"), op("b.v2", needs("a", anyVersion)), loading, sub("a"), sub("b")), "a!CatalogLoading; b!CatalogLoading"},
 		{"dependant of a Subscription to it", input(op("b.v1"), op("b.v2", needs("a", anyVersion)), loading, sub("a", from("loading")), sub("b")), "a!CatalogLoading; b!CatalogLoading"},
+		{"a neighbour's own catalog has the provider", input(a, cat("other", op("b.v1", needsAPI("X")), p), down,
+			sub("a"), sub("b", from("other"))), "[b] +p.v1@other b.v1@other; a!CatalogUnavailable"},
 		{"it could not help", input(op("a.v1", needs("p", "2.0.0")), csv("p.v1"), loading, sub("a")), "a!DependencyNotFound"},
 	}
 }

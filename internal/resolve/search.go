@@ -36,7 +36,7 @@ type failure struct {
 }
 
 // A rejection is why an option does not work: it conflicts with rival, it leads
-// to a failure, or, with neither, it is withdrawn.
+// to a failure, or, with neither, it is withdrawn or spare.
 type rejection struct {
 	option *operator
 	rival  *operator
@@ -127,7 +127,7 @@ func (s *search) choose(owner *operator, n *need, at, next int) failure {
 
 // screen rejects an option if that takes no search, and otherwise returns zero.
 func (s *search) screen(option *operator) rejection {
-	if option.withdrawn && option.kind != installedCSV {
+	if option.spare || option.withdrawn && option.kind != installedCSV {
 		return rejection{option: option}
 	}
 	if rival := s.rival(option); rival != nil {

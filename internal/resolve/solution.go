@@ -15,14 +15,21 @@ type link struct {
 	providers []*operator
 }
 
-// newSolution drops what is not required. The search can leave such a thing
-// behind when a later choice happens to meet an earlier need as well.
 func newSolution(ns *namespace, selection []*operator) *solution {
 	for _, op := range selection {
 		op.selected = true
 		if op.sub != nil && op.kind != goal {
 			op.sub.chosen = op
 		}
+	}
+	return &solution{ns, selection}
+}
+
+// dropSpare returns a selection without the dependencies that it can do without.
+// It marks the first of those: the later ones may be what replaces it.
+func dropSpare(selection []*operator) []*operator {
+	for _, op := range selection {
+		op.selected = true
 	}
 	links := map[*operator][]link{}
 	for _, op := range selection {
@@ -38,7 +45,14 @@ func newSolution(ns *namespace, selection []*operator) *solution {
 			dropIfSpare(op, links)
 		}
 	}
-	return &solution{ns, filter(selection, isSelected)}
+	if i := slices.IndexFunc(selection, func(op *operator) bool { return !op.selected }); i >= 0 {
+		selection[i].spare = true
+	}
+	kept := filter(selection, isSelected)
+	for _, op := range kept {
+		op.selected = false
+	}
+	return kept
 }
 
 // dropIfSpare deselects op and all that cannot do without it, unless that

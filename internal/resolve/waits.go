@@ -30,7 +30,8 @@ func repairOf(op *operator, n *need) repairKey {
 // add records the decisions that lead to an unseen member of s, and reports
 // whether there are any.
 func (w *waits) add(s *solution) bool {
-	if !slices.ContainsFunc(s.members, func(op *operator) bool { return op.kind == unseen }) {
+	first := slices.IndexFunc(s.members, func(op *operator) bool { return op.kind == unseen })
+	if first < 0 {
 		return false
 	}
 	before := len(w.subscriptions) + len(w.repairs)
@@ -39,7 +40,7 @@ func (w *waits) add(s *solution) bool {
 			continue
 		}
 		for _, n := range op.needs {
-			if cause := awaited(dependant(op), n, map[*operator]bool{op: true}); cause != nil {
+			if cause := awaited(dependant(op), n, s.members[first], map[*operator]bool{op: true}); cause != nil {
 				w.postpone(s, op, n, shorten(cause))
 			}
 		}
@@ -61,12 +62,15 @@ func (w *waits) postpone(s *solution, op *operator, n *need, cause *finding.Find
 			wait(provider.sub, "the upgrade to "+provider.sub.chosen.Name+" waits for a catalog")
 		}
 	default:
-		wait(op.sub, op.Name+" waits for a catalog")
+		wait(op.sub, "waits for a catalog")
 	}
 }
 
 // awaited returns the chain from a need of owner to an unread catalog, or nil.
-func awaited(owner *operator, n *need, visited map[*operator]bool) *finding.Finding {
+//
+// Only the first unseen member counts whatever its rank. A later one that ranks
+// behind a known provider may be there just because an earlier one is in the way.
+func awaited(owner *operator, n *need, first *operator, visited map[*operator]bool) *finding.Finding {
 	if steadyProvider(n) != nil {
 		return nil
 	}
@@ -75,7 +79,7 @@ func awaited(owner *operator, n *need, visited map[*operator]bool) *finding.Find
 			continue
 		}
 		visited[provider] = true
-		if provider.kind == unseen {
+		if provider.kind == unseen && (provider == first || n.offered[0] == provider) {
 			message := requires(owner.Name, n) + ", which no loaded catalog offers"
 			if slices.ContainsFunc(n.offered, func(op *operator) bool { return op.kind == dependency }) {
 				message = requires(owner.Name, n) + ", and the best one may be in a catalog that has not been read"
@@ -83,7 +87,7 @@ func awaited(owner *operator, n *need, visited map[*operator]bool) *finding.Find
 			return because("", message, unread(provider.home))
 		}
 		for _, inner := range provider.needs {
-			if cause := awaited(provider, inner, visited); cause != nil {
+			if cause := awaited(provider, inner, first, visited); cause != nil {
 				return because("", requires(owner.Name, n), cause)
 			}
 		}
@@ -96,7 +100,7 @@ func unread(c *Catalog) *finding.Finding {
 	object := finding.Ref("CatalogSource", c.Key.Namespace, c.Key.Name)
 	if c.Problem == nil {
 		return finding.New(finding.CatalogLoading, object, "still loading").
-			WithRemedy("wait: resolution resumes once the catalog has loaded")
+			WithRemedy("wait until the catalog has loaded")
 	}
 	if c.Problem.Object == object {
 		object = ""

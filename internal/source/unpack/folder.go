@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	maxDepth      = 32
-	maxPathLength = 1024
+	maxDepth = 32
+	// MaxPathLength bounds a path inside a Folder, in bytes.
+	MaxPathLength = 1024
 )
 
 // Limits bound what one archive may put on disk.
@@ -37,8 +38,8 @@ type Budget struct {
 func (b *Budget) Spend(name string, size int64) error {
 	b.entries++
 	switch {
-	case len(name) > maxPathLength || strings.Count(name, "/") >= maxDepth:
-		return finding.New(finding.ArchiveTooLarge, "", "the path %.100q passes the limit of %d bytes or %d levels", name, maxPathLength, maxDepth)
+	case len(name) > MaxPathLength || strings.Count(name, "/") >= maxDepth:
+		return finding.New(finding.ArchiveTooLarge, "", "the path %.100q passes the limit of %d bytes or %d levels", name, MaxPathLength, maxDepth)
 	case !fs.ValidPath(name):
 		return finding.New(finding.ArchiveInvalid, "", "the path %q leaves its folder or is not UTF-8", name)
 	case b.entries > b.Entries:

@@ -1,0 +1,38 @@
+package catalogsource
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/davit/davit/internal/source/unpack"
+)
+
+// cache gives each source a store of its own, at NAMESPACE/NAME, so that none
+// is served what another has fetched.
+type cache struct{ dir string }
+
+func (c cache) store(key types.NamespacedName) unpack.Store {
+	return unpack.Store{Dir: filepath.Join(c.dir, key.Namespace, key.Name)}
+}
+
+// keys returns the sources that have a store.
+func (c cache) keys() []types.NamespacedName {
+	stores, _ := fs.Glob(os.DirFS(c.dir), "*/*") // Only a bad pattern is an error.
+	keys := make([]types.NamespacedName, len(stores))
+	for i, store := range stores {
+		keys[i] = types.NamespacedName{Namespace: path.Dir(store), Name: path.Base(store)}
+	}
+	return keys
+}
+
+func (c cache) remove(key types.NamespacedName) error {
+	store := c.store(key)
+	if err := store.Keep(); err != nil {
+		return err
+	}
+	return os.RemoveAll(store.Dir)
+}

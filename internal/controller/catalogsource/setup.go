@@ -1,0 +1,88 @@
+// Package catalogsource loads every CatalogSource in this process, and tells
+// how that went in its status.
+//
+// These are two controllers, because every replica needs the content and only
+// the leader may write.
+package catalogsource
+
+import (
+	"errors"
+	"path/filepath"
+	"time"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	eventsource "sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/davit/davit/internal/source"
+	"github.com/davit/davit/internal/source/image"
+)
+
+// Options configure Setup.
+type Options struct {
+	// Sources receives the state of every source.
+	Sources *source.Set
+	// Directories gives the path of each source of type davit.dev/directory.
+	Directories map[types.NamespacedName]string
+	// CacheDir keeps unpacked content and indexes. It is one manager's alone.
+	CacheDir string
+	// InsecureRegistries may be reached by plain HTTP, as host or host:port.
+	InsecureRegistries []string
+	// AllowLoopback allows registries on this machine.
+	AllowLoopback bool
+}
+
+// timing is apart from Options so that only tests can change it.
+type timing struct {
+	// firstRetry doubles with each failure in a row, up to lastRetry.
+	firstRetry, lastRetry time.Duration
+	// oversizeRetry is long because each attempt reads up to a limit again.
+	oversizeRetry time.Duration
+	// announce is how long a load may take before the status says that it runs.
+	announce time.Duration
+	// linger is how long replaced content stays on disk for its last readers.
+	linger time.Duration
+}
+
+var defaultTiming = timing{
+	firstRetry:    500 * time.Millisecond,
+	lastRetry:     time.Minute,
+	oversizeRetry: 30 * time.Minute,
+	announce:      500 * time.Millisecond,
+	linger:        time.Minute,
+}
+
+// Setup adds the controllers to mgr.
+func Setup(mgr manager.Manager, o Options) error { return setup(mgr, o, defaultTiming) }
+
+func setup(mgr manager.Manager, o Options, t timing) error {
+	if o.CacheDir == "" {
+		return errors.New("catalogs need a cache directory")
+	}
+	reader := &reader{
+		live:        mgr.GetAPIReader(),
+		directories: o.Directories,
+		puller:      image.NewPuller(image.Options{CacheDir: o.CacheDir, InsecureRegistries: o.InsecureRegistries, AllowLoopback: o.AllowLoopback}),
+	}
+	status := &statusController{client: mgr.GetClient(), announce: t.announce}
+	status.jobs = newJobs(mgr.GetLogger().WithName("catalogs"), o.Sources, reader.read, cache{filepath.Join(o.CacheDir, "sources", "v1")}, t, status.wake)
+	load := &loadController{cached: mgr.GetClient(), directories: o.Directories, jobs: status.jobs}
+	return errors.Join(
+		mgr.Add(status.jobs),
+		builder.ControllerManagedBy(mgr).Named("catalogsource-load").
+			WithOptions(controller.Options{NeedLeaderElection: new(false)}).
+			For(&v1alpha1.CatalogSource{}).
+			WatchesMetadata(&corev1.ConfigMap{}, handler.EnqueueRequestsFromMapFunc(load.readersOf)).
+			WatchesRawSource(eventsource.Func(load.enqueueCached)).
+			Complete(load),
+		builder.ControllerManagedBy(mgr).Named("catalogsource-status").
+			For(&v1alpha1.CatalogSource{}).
+			WatchesRawSource(eventsource.Func(status.attach)).
+			Complete(status),
+	)
+}

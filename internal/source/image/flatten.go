@@ -158,7 +158,14 @@ func (f *flattener) take(header *tar.Header, content io.Reader) error {
 	case !f.holds(name) || slices.Contains(f.dirs, name):
 		return invalid("%.200q is a link or a file, where a directory is needed", name)
 	}
-	return f.keep(name, header, content)
+	if err := f.keep(name, header, content); err != nil {
+		return err
+	}
+	// A layer need not list the directories that its files lie in.
+	for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
+		f.current[dir] |= hidesSelf
+	}
+	return nil
 }
 
 // interpret returns the path that an entry is about. As in a container, ".."

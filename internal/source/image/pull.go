@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"k8s.io/utils/lru"
 
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/source/unpack"
@@ -36,7 +37,13 @@ type Puller struct {
 	transport *http.Transport
 	stall     time.Duration
 	bundles   unpack.Store
+	// refused has the finding.Finding of each unpack.Entry whose image is at
+	// fault, so that a retry does not download it again.
+	refused *lru.Cache
 }
+
+// rememberedRefusals bounds Puller.refused.
+const rememberedRefusals = 1024
 
 // NewPuller returns a Puller that has touched neither disk nor network.
 func NewPuller(o Options) *Puller {
@@ -45,6 +52,7 @@ func NewPuller(o Options) *Puller {
 		transport: newTransport(o),
 		stall:     stallTimeout,
 		bundles:   unpack.Store{Dir: filepath.Join(o.CacheDir, "bundle-images", "v1")},
+		refused:   lru.New(rememberedRefusals),
 	}
 }
 
@@ -123,7 +131,11 @@ func (p *Puller) fetch(ctx context.Context, ref name.Reference, j job) (unpack.E
 	if err != nil {
 		return unpack.Entry{}, err
 	}
-	return j.store.Ensure(j.id(ref, top.Digest.String()), j.limits.kept, func(folder *unpack.Folder) error {
+	id := j.id(ref, top.Digest.String())
+	if known, ok := p.refused.Get(j.store.Entry(id)); ok {
+		return unpack.Entry{}, new(known.(finding.Finding))
+	}
+	entry, err := j.store.Ensure(id, j.limits.kept, func(folder *unpack.Folder) error {
 		img, err := imageOf(top)
 		if err != nil {
 			return err
@@ -143,7 +155,14 @@ func (p *Puller) fetch(ctx context.Context, ref name.Reference, j job) (unpack.E
 		guard.layers.Store(true)
 		return flatten(ctx, layers, part, j.limits.scanned, folder)
 	})
+	if f, ok := errors.AsType[*finding.Finding](err); ok && slices.Contains(faultsOfContent, f.Code) {
+		p.refused.Add(j.store.Entry(id), *f)
+	}
+	return entry, err
 }
+
+// faultsOfContent come again at each pull of the same digest.
+var faultsOfContent = []finding.Code{finding.ImageContentInvalid, finding.ArchiveInvalid, finding.ArchiveTooLarge}
 
 func imageOf(top *remote.Descriptor) (v1.Image, error) {
 	if !top.MediaType.IsIndex() {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"syscall"
 
 	"github.com/davit/davit/internal/finding"
 )
@@ -127,6 +128,9 @@ func (f *Folder) prepare(name string, size int64) error {
 // plain words a file system's error without the folder's path, which differs
 // at each attempt and would make a status change.
 func plain(name string, err error) error {
+	if errors.Is(err, syscall.EISDIR) || errors.Is(err, syscall.ENOTDIR) {
+		return finding.New(finding.ArchiveInvalid, "", "%q, or a path above it, is both a file and a directory", name)
+	}
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
 		return finding.New(finding.SourceLoadFailed, "", "cannot write %q to the manager's cache: %v", name, cause.Err).
 			WithRemedy("check that the manager's --cache-dir is writable and has room")

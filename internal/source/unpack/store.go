@@ -77,6 +77,29 @@ func (s Store) Ensure(id string, limits Limits, fill func(*Folder) error) (Entry
 	return entry, nil
 }
 
+// Remember lets Recall find an entry by a name that does not pin its content.
+func (e Entry) Remember(name string) error {
+	return os.WriteFile(e.mark(name), []byte(name), 0o600)
+}
+
+func (e Entry) mark(name string) string {
+	return filepath.Join(e.Dir, fmt.Sprintf("name-%x", sha256.Sum256([]byte(name))))
+}
+
+// Recall returns the entry that was last remembered by a name.
+func (s Store) Recall(name string) (last Entry, found bool) {
+	all, _ := s.list() // What cannot be listed is not found.
+	var when time.Time
+	for _, info := range all {
+		entry := Entry{Dir: filepath.Join(s.Dir, info.Name())}
+		mark, err := os.Stat(entry.mark(name))
+		if err == nil && mark.ModTime().After(when) && !strings.HasPrefix(info.Name(), stagingPrefix) {
+			last, when, found = entry, mark.ModTime(), true
+		}
+	}
+	return last, found
+}
+
 // Keep removes all but the given entries. No Ensure may be under way.
 func (s Store) Keep(entries ...Entry) error {
 	all, err := s.list()

@@ -105,7 +105,9 @@ func list(fsys fs.FS, dir string, budget *unpack.Budget) ([]*tar.Header, error) 
 	}
 	var headers []*tar.Header
 	for _, entry := range entries {
-		if entry.Name() == ".git" {
+		// No loader reads the other dot-files, and they are where keys and
+		// editors' dangling links lie.
+		if strings.HasPrefix(entry.Name(), ".") && entry.Name() != ".indexignore" {
 			continue
 		}
 		header, err := describe(fsys, path.Join(dir, entry.Name()))

@@ -25,7 +25,7 @@ type job struct {
 	reload chan struct{}
 
 	// revision and outcome are written under jobs.mu.
-	revision string
+	revision revision
 	outcome  outcome
 
 	// serving is the entry behind the Set's snapshot, and tried that of the
@@ -39,6 +39,8 @@ type outcome struct {
 	started time.Time
 	// configMap is the one that Snapshot was read from, in a ConfigMap source.
 	configMap *metav1.ObjectMeta
+	// refresh is what annotationRefresh said when the latest load began.
+	refresh string
 }
 
 // poke asks for a load after the one that is running, if any.
@@ -87,9 +89,12 @@ func (t timing) retryAfter(problem *finding.Finding, failures int) time.Duration
 func (js *jobs) attempt(ctx context.Context, j *job) *finding.Finding {
 	log := logr.FromContextOrDiscard(ctx)
 	start := time.Now()
+	js.mu.Lock()
+	next := j.outcome
+	next.refresh = j.revision.refresh
+	js.mu.Unlock()
 	c, err := js.load(ctx, j)
 	j.tried = c.entry
-	next := j.outcome
 	if err == nil {
 		next.State, next.configMap = source.State{Snapshot: c.snapshot}, c.configMap
 		if js.publish(ctx, j, next) {
@@ -102,13 +107,17 @@ func (js *jobs) attempt(ctx context.Context, j *job) *finding.Finding {
 	if len(next.Problem.Remedies()) == 0 {
 		next.Problem.Remedy = "correct this; the load is tried again"
 	}
+	serving := j.serving
+	if j.outcome.Loading() {
+		// What a former spec gave goes now.
+		last := js.reader.lastPulled(ctx, j.origin, js.cache.store(j.origin.key), next.Problem)
+		next.Snapshot, serving = last.snapshot, last.entry
+	}
 	// Each Put makes Subscriptions resolve again, so a repeat is not told.
-	repeat := j.outcome.Problem != nil && j.outcome.Problem.Error() == next.Problem.Error()
+	repeat := j.outcome.Problem != nil && j.outcome.Problem.Error() == next.Problem.Error() && j.outcome.refresh == next.refresh
 	if !repeat && js.publish(ctx, j, next) {
 		log.Info("The catalog did not load", "cause", finding.StatusText(next.Problem.Error()))
-		if next.Snapshot == nil {
-			j.serving = unpack.Entry{}
-		}
+		j.serving = serving
 	}
 	return next.Problem
 }
@@ -127,7 +136,7 @@ func (js *jobs) load(ctx context.Context, j *job) (c content, err error) {
 		}
 		j.watch = ""
 	}
-	return js.read(ctx, j.origin, js.cache.store(j.origin.key))
+	return js.reader.read(ctx, j.origin, js.cache.store(j.origin.key))
 }
 
 // keep removes from the source's store whatever the job does not use.

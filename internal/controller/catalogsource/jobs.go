@@ -9,16 +9,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/davit/davit/internal/source"
-	"github.com/davit/davit/internal/source/unpack"
 )
-
-type readFunc func(context.Context, origin, unpack.Store) (content, error)
 
 // jobs runs a goroutine for each source, so that none waits for another, and
 // is the only writer of the source.Set. Its methods do not block.
 type jobs struct {
 	sources *source.Set
-	read    readFunc
+	reader  *reader
 	cache   cache
 	timing  timing
 	// changed is called when a job starts, and when its outcome changes.
@@ -34,9 +31,9 @@ type jobs struct {
 	latest map[types.NamespacedName]*job
 }
 
-func newJobs(log logr.Logger, sources *source.Set, read readFunc, c cache, t timing, changed func(types.NamespacedName)) *jobs {
+func newJobs(log logr.Logger, sources *source.Set, r *reader, c cache, t timing, changed func(types.NamespacedName)) *jobs {
 	ctx, stop := context.WithCancel(logr.NewContext(context.Background(), log))
-	return &jobs{sources: sources, read: read, cache: c, timing: t, changed: changed, ctx: ctx, stop: stop, latest: map[types.NamespacedName]*job{}}
+	return &jobs{sources: sources, reader: r, cache: c, timing: t, changed: changed, ctx: ctx, stop: stop, latest: map[types.NamespacedName]*job{}}
 }
 
 // Start ends all jobs when the manager stops.
@@ -52,18 +49,18 @@ func (js *jobs) Start(ctx context.Context) error {
 // NeedLeaderElection is false because every replica serves catalogs.
 func (*jobs) NeedLeaderElection() bool { return false }
 
-// ensure has o loaded, and loaded again when revision differs from the last
+// ensure has o loaded, and loaded again when rev differs from the last
 // call's or the directory watch, if any, changes.
 //
 // A former spec's content serves until the first load of this one ends, so that
 // an edit leaves no gap. A former object's content never does.
-func (js *jobs) ensure(o origin, revision, watch string) {
+func (js *jobs) ensure(o origin, rev revision, watch string) {
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	j := js.latest[o.key]
 	if j != nil && j.origin == o {
-		if j.revision != revision {
-			j.revision = revision
+		if j.revision != rev {
+			j.revision = rev
 			j.poke()
 		}
 		return
@@ -71,7 +68,7 @@ func (js *jobs) ensure(o origin, revision, watch string) {
 	if j != nil && j.origin.uid != o.uid {
 		js.drop(o.key)
 	}
-	js.replace(&job{origin: o, revision: revision, watch: watch}, js.run)
+	js.replace(&job{origin: o, revision: rev, watch: watch}, js.run)
 	js.changed(o.key)
 }
 

@@ -38,7 +38,7 @@ func (c *loadController) Reconcile(ctx context.Context, req reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 	o := originOf(cs)
-	revision, err := c.revision(ctx, o)
+	versions, err := c.configMapVersions(ctx, o)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -46,12 +46,12 @@ func (c *loadController) Reconcile(ctx context.Context, req reconcile.Request) (
 	if o.sourceType == davit.SourceTypeDirectory {
 		watch = c.directories[o.key]
 	}
-	c.jobs.ensure(o, revision, watch)
+	c.jobs.ensure(o, revision{configMaps: versions, refresh: cs.Annotations[annotationRefresh]}, watch)
 	return reconcile.Result{}, nil
 }
 
-// revision changes whenever a ConfigMap of the source does.
-func (c *loadController) revision(ctx context.Context, o origin) (string, error) {
+// configMapVersions changes whenever a ConfigMap of the source does.
+func (c *loadController) configMapVersions(ctx context.Context, o origin) (string, error) {
 	var versions []string
 	for _, name := range o.configMaps() {
 		cm := configMapMetadata(metav1.ObjectMeta{})

@@ -1,15 +1,33 @@
 package catalogsource
 
 import (
+	"fmt"
+
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/types"
 
 	davit "github.com/davit/davit/api/v1alpha1"
+	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/source/upload"
 )
 
-const annotationImageTemplate = "olm.catalogImageTemplate"
+const (
+	annotationImageTemplate = "olm.catalogImageTemplate"
+	// annotationRefresh has a source loaded again, and so its tag looked up
+	// again, whenever its value changes.
+	annotationRefresh = davit.Prefix + "refresh"
+	// conditionRefreshed has that value as its message once the load has ended.
+	conditionRefreshed = "Refreshed"
+)
+
+// revision is what has an origin loaded again when it changes. Unlike after a
+// change of origin, the content stays if that load fails.
+type revision struct {
+	// configMaps has the resource versions of those that the content comes from.
+	configMaps string
+	refresh    string
+}
 
 // origin is the part of a CatalogSource that decides its content. Other edits
 // cause no load.
@@ -22,10 +40,15 @@ type origin struct {
 	address, image, catalogDir string
 	// onlyTemplate means that an image template stands in for the image.
 	onlyTemplate bool
+	// malformed is why the spec cannot be decoded. The rest is then empty.
+	malformed string
 }
 
 func originOf(cs *v1alpha1.CatalogSource) origin {
 	o := origin{key: types.NamespacedName{Namespace: cs.Namespace, Name: cs.Name}, uid: cs.UID, sourceType: cs.Spec.SourceType}
+	if f := cluster.Malformed(cs); f != nil {
+		o.malformed = f.Message
+	}
 	switch o.sourceType {
 	case v1alpha1.SourceTypeInternal:
 		o.sourceType, o.configMap = v1alpha1.SourceTypeConfigmap, cs.Spec.ConfigMap
@@ -40,6 +63,9 @@ func originOf(cs *v1alpha1.CatalogSource) origin {
 	}
 	return o
 }
+
+// pullName tells the content of this image source from that of any other spec or object.
+func (o origin) pullName() string { return fmt.Sprintf("%s %q %q", o.uid, o.image, o.catalogDir) }
 
 // configMaps returns the names of those that the content comes from.
 func (o origin) configMaps() []string {
@@ -61,7 +87,7 @@ func ignored(cs *v1alpha1.CatalogSource) []*finding.Finding {
 		all = append(all, unsupported("spec.secrets", "use images that anyone may pull"))
 	}
 	if cs.Poll() {
-		all = append(all, unsupported("spec.updateStrategy.registryPoll", "change spec.image to get new content"))
+		all = append(all, unsupported("spec.updateStrategy.registryPoll", "for new content, change spec.image or the annotation "+annotationRefresh))
 	}
 	if cs.Annotations[annotationImageTemplate] != "" {
 		all = append(all, unsupportedTemplate())

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/go-logr/logr"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,6 +18,7 @@ import (
 	"github.com/davit/davit/internal/source"
 	"github.com/davit/davit/internal/source/configmap"
 	"github.com/davit/davit/internal/source/directory"
+	"github.com/davit/davit/internal/source/fbc"
 	"github.com/davit/davit/internal/source/image"
 	"github.com/davit/davit/internal/source/unpack"
 	"github.com/davit/davit/internal/source/upload"
@@ -40,6 +42,9 @@ type reader struct {
 }
 
 func (r *reader) read(ctx context.Context, o origin, store unpack.Store) (c content, err error) {
+	if o.malformed != "" {
+		return c, invalid("%s", o.malformed).WithRemedy("correct it")
+	}
 	switch o.sourceType {
 	case davit.SourceTypeDirectory:
 		c, err = r.directory(ctx, o, store)
@@ -53,9 +58,31 @@ func (r *reader) read(ctx context.Context, o origin, store unpack.Store) (c cont
 		err = invalid("spec.sourceType %q is unknown", o.sourceType).WithRemedy("set it to grpc or configmap")
 	}
 	if err == nil {
-		c.snapshot = &source.Snapshot{Catalog: c.snapshot.Catalog, Content: r.puller.WithBundles(c.snapshot.Content)}
+		c.snapshot = r.withBundleImages(c.snapshot)
 	}
 	return c, err
+}
+
+func (r *reader) withBundleImages(s *source.Snapshot) *source.Snapshot {
+	return &source.Snapshot{Catalog: s.Catalog, Content: r.puller.WithBundles(s.Content)}
+}
+
+// lastPulled returns what an image source served before a restart, if the disk
+// still has it and the source may still use its registry.
+func (r *reader) lastPulled(ctx context.Context, o origin, store unpack.Store, problem *finding.Finding) content {
+	if o.image == "" || o.address != "" || problem.Code == finding.RegistryNotAllowed {
+		return content{}
+	}
+	entry, found := store.Recall(o.pullName())
+	if !found {
+		return content{}
+	}
+	snapshot, err := fbc.Load(ctx, entry.Files(), entry.Index())
+	if err != nil {
+		logr.FromContextOrDiscard(ctx).Error(err, "Cannot read the catalog that was pulled last")
+		return content{}
+	}
+	return content{snapshot: r.withBundleImages(snapshot), entry: entry}
 }
 
 func (r *reader) directory(ctx context.Context, o origin, store unpack.Store) (c content, err error) {
@@ -82,8 +109,13 @@ func (r *reader) image(ctx context.Context, o origin, store unpack.Store) (c con
 	case o.image == "":
 		return c, invalid("type %s needs spec.image", o.sourceType).WithRemedy("set it to a catalog image")
 	}
-	c.snapshot, c.entry, err = r.puller.Catalog(ctx, o.image, o.catalogDir, store)
-	return c, err
+	if c.snapshot, c.entry, err = r.puller.Catalog(ctx, o.image, o.catalogDir, store); err != nil {
+		return c, err
+	}
+	if err := c.entry.Remember(o.pullName()); err != nil {
+		logr.FromContextOrDiscard(ctx).Error(err, "Cannot mark the catalog for use after a restart")
+	}
+	return c, nil
 }
 
 func (r *reader) configMap(ctx context.Context, o origin) (c content, err error) {

@@ -14,12 +14,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/source/upload"
 )
 
 // statusController makes all of this package's writes to the cluster.
 type statusController struct {
-	client   client.Client
+	client client.Client
+	// direct has no cache.
+	direct   client.Client
 	jobs     *jobs
 	announce time.Duration
 	// queue is nil until the controller runs, when it reconciles everything anyway.
@@ -58,11 +61,18 @@ func (c *statusController) Reconcile(ctx context.Context, req reconcile.Request)
 	if next := nextStatus(cs, o, metav1.Now()); !equality.Semantic.DeepEqual(next, cs.Status) {
 		patch := client.MergeFromWithOptions(cs.DeepCopy(), client.MergeFromWithOptimisticLock{})
 		cs.Status = next
-		if err := c.client.Status().Patch(ctx, cs, patch); !outdated(err) && err != nil {
+		if err := c.patchStatus(ctx, cs, patch); !outdated(err) && err != nil {
 			return reconcile.Result{}, err
 		}
 	}
 	return reconcile.Result{}, adoptErr
+}
+
+func (c *statusController) patchStatus(ctx context.Context, cs *v1alpha1.CatalogSource, patch client.Patch) error {
+	if cluster.Malformed(cs) != nil {
+		return cluster.PatchMalformed(ctx, c.direct, cs, "status", patch)
+	}
+	return c.client.Status().Patch(ctx, cs, patch)
 }
 
 // adopt makes the source an owner of its ConfigMap, as OLM does. It waits for

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -64,13 +65,17 @@ func setup(mgr manager.Manager, o Options, t timing) error {
 	if o.CacheDir == "" {
 		return errors.New("catalogs need a cache directory")
 	}
+	direct, err := client.New(mgr.GetConfig(), client.Options{Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient()})
+	if err != nil {
+		return err
+	}
 	reader := &reader{
-		live:        mgr.GetAPIReader(),
+		live:        direct,
 		directories: o.Directories,
 		puller:      image.NewPuller(image.Options{CacheDir: o.CacheDir, InsecureRegistries: o.InsecureRegistries, AllowLoopback: o.AllowLoopback}),
 	}
-	status := &statusController{client: mgr.GetClient(), announce: t.announce}
-	status.jobs = newJobs(mgr.GetLogger().WithName("catalogs"), o.Sources, reader.read, cache{filepath.Join(o.CacheDir, "sources", "v1")}, t, status.wake)
+	status := &statusController{client: mgr.GetClient(), direct: direct, announce: t.announce}
+	status.jobs = newJobs(mgr.GetLogger().WithName("catalogs"), o.Sources, reader, cache{filepath.Join(o.CacheDir, "sources", "v1")}, t, status.wake)
 	load := &loadController{cached: mgr.GetClient(), directories: o.Directories, jobs: status.jobs}
 	return errors.Join(
 		mgr.Add(status.jobs),

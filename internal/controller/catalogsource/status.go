@@ -53,6 +53,11 @@ func nextStatus(cs *v1alpha1.CatalogSource, o outcome, now metav1.Time) v1alpha1
 	} else {
 		meta.RemoveStatusCondition(&s.Conditions, davit.ConditionSpecIgnored)
 	}
+	if o.refresh != "" {
+		s.set(conditionRefreshed, metav1.ConditionTrue, conditionRefreshed, finding.StatusText(o.refresh))
+	} else {
+		meta.RemoveStatusCondition(&s.Conditions, conditionRefreshed)
+	}
 	return s.CatalogSourceStatus
 }
 

@@ -162,7 +162,7 @@ func (w *world) awaitServed(name, want string) {
 	w.Helper()
 	sandboxtest.Eventually(w.TB, fmt.Sprintf("%s to serve %q", name, want), func() error {
 		if got := w.served(name); got != want {
-			return fmt.Errorf("it serves %q, with the problem %v", got, w.options.Sources.Get(w.key(name)).Problem)
+			return fmt.Errorf("it serves %q, with the problem %w", got, w.options.Sources.Get(w.key(name)).Problem)
 		}
 		return nil
 	})

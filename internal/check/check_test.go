@@ -66,6 +66,9 @@ func TestRules(t *testing.T) {
 		"required CRD is absent": {func(_ *Input, op *render.Operator) {
 			op.CSV.Spec.CustomResourceDefinitions.Required = []v1alpha1.CRDDescription{{Name: "gadgets.example.com", Version: "v1"}}
 		}, []string{"KindNotServed"}},
+		"a CRD that cannot be used is not also called absent": {edit: func(_ *Input, op *render.Operator) {
+			op.CRDs, op.UnusableCRDs = nil, []string{op.CRDs[0].Name}
+		}},
 		"APIService": {func(_ *Input, op *render.Operator) {
 			op.CSV.Spec.APIServiceDefinitions.Owned = []v1alpha1.APIServiceDescription{{}}
 		}, []string{"FeatureUnsupported"}},

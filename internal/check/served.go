@@ -72,6 +72,7 @@ func servedCRDs(in *Input, op *render.Operator) []*finding.Finding {
 	crds := op.CSV.Spec.CustomResourceDefinitions
 	for _, wanted := range slices.Concat(crds.Owned, crds.Required) {
 		switch crd := in.crdAfter(wanted.Name); {
+		case slices.ContainsFunc(in.Operators, func(o *render.Operator) bool { return slices.Contains(o.UnusableCRDs, wanted.Name) }):
 		case crd == nil:
 			out = append(out, finding.New(finding.KindNotServed, op.CSV.Name, "needs the CRD %s, which is neither in the cluster nor in the plan", wanted.Name).
 				WithRemedy("install what provides that CRD"))

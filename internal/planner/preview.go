@@ -93,6 +93,8 @@ func (p *Planner) preview(ctx context.Context, s *State, name string) (catalogs.
 		findings = append(findings, finding.New(finding.CatalogLoading, "", "%s", v.Awaits.Message))
 	case v.Awaits != nil:
 		findings = append(findings, finding.New(finding.CheckSkipped, "", "%s", v.Awaits.Message).AsWarning())
+	case v.Offer == nil && (v.Plan != nil && !v.Plan.unstarted() || v.Operator != nil && !s.AtRest(v.Operator)):
+		findings = append(findings, finding.New(finding.CheckSkipped, subscriptionRef(v.Subscription), "is still installing, and its next hop is known only after that").AsWarning())
 	case v.Held != nil:
 		held := *v.Held
 		findings = append(findings, held.AsWarning())

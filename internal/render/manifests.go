@@ -64,6 +64,9 @@ func (op *Operator) addManifest(m bundle.Manifest) {
 	report := func(code finding.Code, format string, args ...any) *finding.Finding {
 		f := finding.New(code, op.CSV.Name, format, args...)
 		op.Findings = append(op.Findings, f)
+		if m.GVK.Kind == crdKind && code != finding.ManifestIgnored {
+			op.UnusableCRDs = append(op.UnusableCRDs, m.Name)
+		}
 		return f
 	}
 	k, known := installable[m.GVK.Kind]

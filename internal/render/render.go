@@ -32,6 +32,8 @@ type Operator struct {
 	CRDs []*apiextensionsv1.CustomResourceDefinition
 	// Objects are the rest, with accounts and roles before their bindings.
 	Objects []Object
+	// UnusableCRDs names those that are shipped but have a finding instead of a place in CRDs.
+	UnusableCRDs []string
 	// Findings tell of manifests that cannot be, or are not, installed.
 	Findings []*finding.Finding
 }

@@ -150,24 +150,28 @@ func newAPIReader(kubeconfig string) (*apiReader, error) {
 	return &apiReader{client: client, host: config.Host}, err
 }
 
-// conditions returns those of the object at path, by type.
-func (a *apiReader) conditions(ctx context.Context, path string) (map[string]metav1.Condition, error) {
+func (a *apiReader) get(ctx context.Context, path string, into any) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, a.host+path, http.NoBody)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	resp, err := a.client.Do(req)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("the API server answers %s", resp.Status)
+		return fmt.Errorf("the API server answers %s", resp.Status)
 	}
+	return json.NewDecoder(resp.Body).Decode(into)
+}
+
+// conditions returns those of the object at path, by type.
+func (a *apiReader) conditions(ctx context.Context, path string) (map[string]metav1.Condition, error) {
 	var object struct {
 		Status struct{ Conditions []metav1.Condition }
 	}
-	if err := json.NewDecoder(resp.Body).Decode(&object); err != nil {
+	if err := a.get(ctx, path, &object); err != nil {
 		return nil, err
 	}
 	byType := map[string]metav1.Condition{}
@@ -180,8 +184,13 @@ func (a *apiReader) conditions(ctx context.Context, path string) (map[string]met
 // available returns nil if the APIService is Available, and otherwise why not.
 func (a *apiReader) available(ctx context.Context, name string) error {
 	conditions, err := a.conditions(ctx, "/apis/apiregistration.k8s.io/v1/apiservices/"+name)
-	if available := conditions["Available"]; err == nil && available.Status != metav1.ConditionTrue {
+	if err != nil {
+		return err
+	}
+	if available := conditions["Available"]; available.Status != metav1.ConditionTrue {
 		return errors.New(cmp.Or(finding.Printable(available.Message), "the API server has not tried it yet"))
 	}
-	return err
+	// The API server's proxy learns of that condition through a watch of its own.
+	version, group, _ := strings.Cut(name, ".")
+	return a.get(ctx, "/apis/"+group+"/"+version, &metav1.APIResourceList{})
 }

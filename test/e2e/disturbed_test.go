@@ -186,7 +186,7 @@ func testRestartMidPlan(t *testing.T, w *world) {
 	n.Subscribe("resumed")
 	sandboxtest.Eventually(t, "the error to be told", func() error {
 		if ready := rig.Get[subscription](n, "resumed").Status.GetCondition(davit.ConditionReady); !strings.Contains(ready.Message, "writing RoleBinding") {
-			return fmt.Errorf("Ready is %+v", ready)
+			return fmt.Errorf("the condition Ready is %+v", ready)
 		}
 		return nil
 	})

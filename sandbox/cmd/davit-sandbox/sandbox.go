@@ -13,6 +13,7 @@ import (
 	"github.com/davit/davit/internal/sandbox/protocol"
 	"github.com/davit/davit/sandbox/internal/controllers"
 	"github.com/davit/davit/sandbox/internal/controlplane"
+	"github.com/davit/davit/sandbox/internal/standin"
 	"github.com/davit/davit/sandbox/internal/supervise"
 )
 
@@ -91,7 +92,8 @@ func (s *sandbox) failIfRemoved(ctx context.Context, fail func(error)) {
 }
 
 func (s *sandbox) startCluster(ctx context.Context, fail func(error)) error {
-	plane, err := controlplane.Start(ctx, s.spec.Dir.AuditLog(), fail)
+	standIn := &standin.StandIn{}
+	plane, err := controlplane.Start(ctx, s.spec.Dir.AuditLog(), standIn, fail)
 	if err != nil {
 		return err
 	}
@@ -99,7 +101,7 @@ func (s *sandbox) startCluster(ctx context.Context, fail func(error)) error {
 	if err != nil {
 		return err
 	}
-	err = controllers.Start(ctx, controllers.Options{Config: config, RootCA: plane.RootCA(), Tokens: plane.Tokens})
+	err = controllers.Start(ctx, controllers.Options{Config: config, RootCA: plane.RootCA(), Tokens: plane.Tokens, StandIn: standIn})
 	if err != nil {
 		return fmt.Errorf("starting the controllers: %w", err)
 	}

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
@@ -20,6 +21,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/controller-manager/pkg/informerfactory"
 	"k8s.io/kubernetes/pkg/serviceaccount"
+
+	"github.com/davit/davit/sandbox/internal/standin"
 )
 
 // workers is the number of objects that each controller handles at a time.
@@ -30,6 +33,8 @@ type Options struct {
 	Config *rest.Config
 	RootCA []byte
 	Tokens serviceaccount.TokenGenerator
+	// StandIn shares the controllers' informers, so it knows of a Ready pod before any status tells of it.
+	StandIn *standin.StandIn
 }
 
 // shared is what the controllers have in common.
@@ -97,6 +102,13 @@ func newShared(opts Options) (*shared, error) {
 	s.typed = informers.NewSharedInformerFactoryWithOptions(s.client, 0, informers.WithTransform(dropManagedFields))
 	s.anyKind = informerfactory.NewInformerFactory(s.typed,
 		metadatainformer.NewSharedInformerFactoryWithOptions(s.metadata, 0, metadatainformer.WithTransform(dropManagedFields)))
+	untyped, err := dynamic.NewForConfig(opts.Config)
+	if err != nil {
+		return nil, err
+	}
+	if err := opts.StandIn.Watch(s.typed.Core().V1(), untyped); err != nil {
+		return nil, err
+	}
 	s.kinds, err = watchServedKinds(s.client.Discovery(), s.anyKind)
 	return s, err
 }

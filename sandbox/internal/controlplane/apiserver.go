@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"os"
 	"syscall"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/rest"
+	aggregator "k8s.io/kube-aggregator/pkg/apiserver"
 	"k8s.io/kubernetes/cmd/kube-apiserver/app"
 	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
 )
@@ -76,7 +79,9 @@ func apiServerFlags(auditLog string) []string {
 
 // startAPIServer takes the steps of the kube-apiserver command, which itself
 // has no way to take a listener or a dialer.
-func startAPIServer(ctx context.Context, listener net.Listener, auditLog string, fail func(error)) error {
+func startAPIServer(ctx context.Context, listener net.Listener, auditLog string, services webhook.ServiceResolver, fail func(error)) error {
+	// Despite its name, this is the one way to reach webhooks, conversion and aggregation alike.
+	app.SetServiceResolverForTests(aggregator.NewLoopbackServiceResolver(services, &url.URL{Scheme: "https", Host: listener.Addr().String()}))
 	rest.SetDefaultWarningHandler(rest.NoWarnings{})
 	opts, err := apiServerOptions(ctx, listener, auditLog)
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -35,8 +36,9 @@ type Plane struct {
 	authority *pki.Authority
 }
 
-// Start returns once the API server is ready. It calls fail if a server ends.
-func Start(ctx context.Context, auditLog string, fail func(error)) (*Plane, error) {
+// Start returns once the API server is ready, which looks for webhooks and
+// aggregated APIs through services. It calls fail if a server ends.
+func Start(ctx context.Context, auditLog string, services webhook.ServiceResolver, fail func(error)) (*Plane, error) {
 	// The API server is handed this listener, so no other process can take the port in between.
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(loopback.String(), "0"))
 	if err != nil {
@@ -49,7 +51,7 @@ func Start(ctx context.Context, auditLog string, fail func(error)) (*Plane, erro
 	if err := startEtcd(fail); err != nil {
 		return nil, fmt.Errorf("starting etcd: %w", err)
 	}
-	if err := startAPIServer(ctx, listener, auditLog, fail); err != nil {
+	if err := startAPIServer(ctx, listener, auditLog, services, fail); err != nil {
 		return nil, fmt.Errorf("starting the API server: %w", err)
 	}
 	return p, p.awaitReady(ctx)

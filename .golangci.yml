@@ -13,7 +13,6 @@ linters:
     - copyloopvar
     - depguard
     - durationcheck
-    - errname
     - errorlint
     - funlen
     - gocheckcompilerdirectives

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"testing"
 	"time"
+
+	"github.com/davit/davit/internal/certificate"
 )
 
 func TestRenew(t *testing.T) {
@@ -28,7 +30,7 @@ func TestRenew(t *testing.T) {
 		{name: "due", host: host, age: servingLifetime - renewBefore + time.Hour, newServing: true},
 		{name: "expired", host: host, age: 2 * servingLifetime, newServing: true},
 		{name: "CA due", host: host, age: caLifetime - time.Hour, newCA: true, newServing: true},
-		{name: "issued by a wrong clock", host: host, age: -2 * clockSkew, newCA: true, newServing: true},
+		{name: "issued by a wrong clock", host: host, age: -2 * certificate.ClockSkew, newCA: true, newServing: true},
 		{name: "from another namespace", host: "davit-api.other.svc", newServing: true},
 		{name: "damaged key", host: host, edit: map[string][]byte{"tls.key": []byte("x")}, newServing: true},
 		{name: "no CA key", host: host, edit: map[string][]byte{"ca.key": nil}, newCA: true, newServing: true},

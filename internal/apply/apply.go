@@ -63,7 +63,7 @@ func (w Writer) Apply(ctx context.Context, object client.Object) error {
 			return err
 		}
 	}
-	return w.replace(ctx, object.DeepCopyObject().(client.Object))
+	return w.Replace(ctx, object)
 }
 
 // cannotMerge recognises how the API server fails on an object that apply
@@ -74,8 +74,9 @@ func cannotMerge(err error) bool {
 	return isStatus && status.ErrStatus.Code == http.StatusInternalServerError && status.ErrStatus.Reason == metav1.StatusReasonUnknown
 }
 
-// replace creates or updates object, keeping the metadata that others added.
-func (w Writer) replace(ctx context.Context, object client.Object) error {
+// Replace creates or updates object whole, keeping the metadata that others added.
+func (w Writer) Replace(ctx context.Context, object client.Object) error {
+	object = object.DeepCopyObject().(client.Object)
 	live, err := w.Existing(ctx, object)
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ package check
 import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -29,6 +30,10 @@ type Facts struct {
 	Kinds map[schema.GroupVersionKind]Served
 	// CRDs are those that exist, of the ones that the plan ships, owns or requires.
 	CRDs map[string]*LiveCRD
+	// APIServices are those that exist, of the ones that the plan owns.
+	APIServices map[string]metav1.Object
+	// Providers are the groups that hold an API.
+	Providers []tenancy.Group
 }
 
 // Served is discovery's answer for one kind.
@@ -60,7 +65,10 @@ var rules = []rule{
 	installableManifests,
 	servedKinds,
 	servedCRDs,
+	validServers,
 	noOwnerConflict,
+	freeAPIServices,
+	unclaimedAPIs,
 	noReservedCRD,
 	safeCRDUpdates,
 }

@@ -69,9 +69,9 @@ func TestRules(t *testing.T) {
 		"a CRD that cannot be used is not also called absent": {edit: func(_ *Input, op *render.Operator) {
 			op.CRDs, op.UnusableCRDs = nil, []string{op.CRDs[0].Name}
 		}},
-		"APIService": {func(_ *Input, op *render.Operator) {
+		"APIService without its Deployment": {func(_ *Input, op *render.Operator) {
 			op.CSV.Spec.APIServiceDefinitions.Owned = []v1alpha1.APIServiceDescription{{}}
-		}, []string{"FeatureUnsupported"}},
+		}, []string{"InvalidWebhookDescription"}},
 		"OLM's own CRD": {func(_ *Input, op *render.Operator) {
 			op.CRDs = append(op.CRDs, &apiextensionsv1.CustomResourceDefinition{ObjectMeta: metav1.ObjectMeta{Name: "subscriptions.operators.coreos.com"}})
 		}, []string{"ReservedCRD"}},

@@ -18,15 +18,9 @@ func supportedCSV(_ *Input, op *render.Operator) []*finding.Finding { return one
 
 // Supported says why davit cannot run csv, or returns nil.
 func Supported(csv *v1alpha1.ClusterServiceVersion) *finding.Finding {
-	const remedy = "choose a version of the operator without them"
-	switch strategy := csv.Spec.InstallStrategy.StrategyName; {
-	case strategy != v1alpha1.InstallStrategyNameDeployment:
+	if strategy := csv.Spec.InstallStrategy.StrategyName; strategy != v1alpha1.InstallStrategyNameDeployment {
 		return finding.New(finding.InvalidInstallStrategy, csv.Name, "has the install strategy %q", strategy).
 			WithRemedy("ask its authors to set spec.install.strategy to %q", v1alpha1.InstallStrategyNameDeployment)
-	case len(csv.Spec.WebhookDefinitions) > 0:
-		return finding.New(finding.FeatureUnsupported, csv.Name, "has webhooks, which are unsupported in this version of davit").WithRemedy(remedy)
-	case len(csv.Spec.APIServiceDefinitions.Owned) > 0:
-		return finding.New(finding.FeatureUnsupported, csv.Name, "owns APIServices, which are unsupported in this version of davit").WithRemedy(remedy)
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/check"
@@ -35,12 +36,23 @@ func (i *Inspector) Gather(ctx context.Context, in *check.Input) error {
 	if err != nil {
 		return err
 	}
-	in.Facts = check.Facts{KubeVersion: version, CRDs: map[string]*check.LiveCRD{}}
+	in.Facts = check.Facts{KubeVersion: version, CRDs: map[string]*check.LiveCRD{}, APIServices: map[string]metav1.Object{}}
+	if in.Facts.Providers, err = Providers(ctx, i.Cached); err != nil {
+		return err
+	}
 	var kinds []schema.GroupVersionKind
 	for _, op := range in.Operators {
 		kinds = append(kinds, check.Kinds(op)...)
 		for _, described := range op.CSV.GetAllCRDDescriptions() {
 			if err := i.describedCRD(ctx, in, described.Name); err != nil {
+				return err
+			}
+		}
+		for _, api := range op.CSV.Spec.APIServiceDefinitions.Owned {
+			live := &apiregistrationv1.APIService{}
+			if err := i.Cached.Get(ctx, client.ObjectKey{Name: api.GetName()}, live); err == nil {
+				in.Facts.APIServices[live.Name] = live
+			} else if !apierrors.IsNotFound(err) {
 				return err
 			}
 		}

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"strings"
 	"time"
 
@@ -104,7 +105,7 @@ type salvage struct {
 }
 
 func (d tolerantDecoder) Decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
-	object, gvk, err := d.strict.Decode(data, defaults, into)
+	object, gvk, err := d.decode(data, defaults, into)
 	if err == nil {
 		return object, gvk, nil
 	}
@@ -112,7 +113,18 @@ func (d tolerantDecoder) Decode(data []byte, defaults *schema.GroupVersionKind, 
 	if repairErr != nil {
 		return nil, nil, err
 	}
-	return d.strict.Decode(repaired, defaults, into)
+	return d.decode(repaired, defaults, into)
+}
+
+// decode makes an error of a panic, as a CatalogSource with an empty
+// updateStrategy causes in its Go type.
+func (d tolerantDecoder) decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object) (_ runtime.Object, _ *schema.GroupVersionKind, err error) {
+	defer func() {
+		if recover() != nil {
+			err = errors.New("a part of it is incomplete, such as an updateStrategy without registryPoll")
+		}
+	}()
+	return d.strict.Decode(data, defaults, into)
 }
 
 func (d tolerantDecoder) repair(data []byte, cause error) ([]byte, error) {
@@ -122,7 +134,7 @@ func (d tolerantDecoder) repair(data []byte, cause error) ([]byte, error) {
 	}
 	if strings.HasSuffix(s.Kind, "List") {
 		for i, item := range s.Items {
-			if _, _, err := d.strict.Decode(item, nil, nil); err != nil {
+			if _, _, err := d.decode(item, nil, nil); err != nil {
 				if s.Items[i], err = d.repair(item, err); err != nil {
 					return nil, err
 				}

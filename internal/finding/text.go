@@ -77,3 +77,12 @@ func StatusText(s string) string {
 	const tail = maxStatus / 4
 	return strings.ToValidUTF8(s[:maxStatus-tail]+" [...] "+s[len(s)-tail:], "")
 }
+
+// EventText makes s printable, and short enough for the note of an Event.
+func EventText(s string) string {
+	const limit, mark = 1024, " [...]"
+	if s = Printable(s); len(s) > limit {
+		return strings.ToValidUTF8(s[:limit-len(mark)], "") + mark
+	}
+	return s
+}

@@ -1,11 +1,12 @@
 package manager
 
 import (
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -15,17 +16,19 @@ import (
 )
 
 // cacheOptions keep out of memory what the controllers do not read.
-func cacheOptions(namespace string, newInformer cluster.NewInformerFunc) cache.Options {
+func cacheOptions(newInformer cluster.NewInformerFunc) cache.Options {
+	managed := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{render.LabelManaged: "true"})}
+	kept, _ := labels.NewRequirement(store.LabelStored, selection.In, []string{store.StoredRecord, store.StoredCertificate}) // All are constants.
 	return cache.Options{
 		NewInformer:      newInformer,
 		DefaultTransform: cache.TransformStripManagedFields(),
 		ByObject: map[client.Object]cache.ByObject{
-			&corev1.Secret{}: {
-				Label: labels.SelectorFromSet(labels.Set{store.LabelStored: store.StoredRecord}),
-				Field: fields.OneTermEqualSelector("metadata.namespace", namespace),
-			},
-			&appsv1.Deployment{}:                        {Label: labels.SelectorFromSet(labels.Set{render.LabelManaged: "true"})},
-			&apiextensionsv1.CustomResourceDefinition{}: {Transform: withoutSchemas},
+			&corev1.Secret{}:                              {Label: labels.NewSelector().Add(*kept)},
+			&corev1.Service{}:                             managed,
+			&appsv1.Deployment{}:                          managed,
+			&admissionv1.MutatingWebhookConfiguration{}:   managed,
+			&admissionv1.ValidatingWebhookConfiguration{}: managed,
+			&apiextensionsv1.CustomResourceDefinition{}:   {Transform: withoutSchemas},
 		},
 	}
 }

@@ -30,6 +30,7 @@ import (
 	"github.com/davit/davit/internal/controller/operatorgroup"
 	"github.com/davit/davit/internal/controller/subscription"
 	"github.com/davit/davit/internal/fetch"
+	"github.com/davit/davit/internal/metrics"
 	"github.com/davit/davit/internal/planner"
 	"github.com/davit/davit/internal/source"
 	"github.com/davit/davit/internal/store"
@@ -61,6 +62,7 @@ func Run(ctx context.Context, cfg *rest.Config, o Options) error {
 	cfg = rest.CopyConfig(cfg)
 	cfg.QPS = -1 // The API server's priority and fairness does the limiting.
 	cfg.UserAgent = apply.FieldManager + "/" + version.Version
+	cfg.Wrap(apply.Impersonate)
 	scheme := cluster.NewScheme()
 	direct, err := client.New(cfg, client.Options{Scheme: scheme})
 	if err != nil {
@@ -76,7 +78,7 @@ func Run(ctx context.Context, cfg *rest.Config, o Options) error {
 	mgr, err := manager.New(cfg, manager.Options{
 		Scheme: scheme,
 		Logger: o.Log,
-		Cache:  cacheOptions(o.Namespace, newInformer),
+		Cache:  cacheOptions(newInformer),
 		// Without this, a reconcile that follows a write would often repeat it.
 		Client:     client.Options{Cache: &client.CacheOptions{EnableReadYourWritesConsistency: new(true)}},
 		Metrics:    metricsserver.Options{BindAddress: "0"},
@@ -99,11 +101,13 @@ func setup(ctx context.Context, mgr manager.Manager, direct client.Client, o Opt
 	var (
 		cached    = mgr.GetClient()
 		sources   = &source.Set{}
+		counters  = metrics.NewCounters()
+		events    = mgr.GetEventRecorder(apply.FieldManager)
 		writer    = apply.Writer{Cached: cached, Direct: direct}
 		stored    = &store.Store{Namespace: o.Namespace, Cached: cached, Direct: direct}
 		inspector = &cluster.Inspector{Cached: cached, Direct: direct, Discovery: cluster.Discovery{Client: discoverer.RESTClient()}}
 		plans     = &planner.Planner{
-			Cached: cached, Sources: sources, Fetcher: fetch.New(ctx), Store: stored, Inspector: inspector, GlobalNamespace: o.GlobalNamespace,
+			Cached: cached, Sources: sources, Fetcher: fetch.New(ctx), Store: stored, Inspector: inspector, Counters: counters, GlobalNamespace: o.GlobalNamespace,
 		}
 	)
 	directories := map[types.NamespacedName]string{}
@@ -111,13 +115,15 @@ func setup(ctx context.Context, mgr manager.Manager, direct client.Client, o Opt
 		directories[types.NamespacedName{Namespace: o.GlobalNamespace, Name: name}] = path
 	}
 	return errors.Join(
+		cluster.IndexSubjects(ctx, mgr.GetFieldIndexer()),
 		catalogsource.Setup(mgr, catalogsource.Options{
 			Sources: sources, Directories: directories, CacheDir: o.CacheDir, InsecureRegistries: o.InsecureRegistries, AllowLoopback: o.AllowLoopback,
 		}),
 		(&operatorgroup.Controller{Cached: cached}).Setup(mgr),
-		(&subscription.Controller{Cached: cached, Direct: direct, Planner: plans}).Setup(mgr),
-		(&installplan.Controller{Cached: cached, Writer: writer, Store: stored, Inspector: inspector}).Setup(mgr),
-		(&csv.Controller{Cached: cached, Writer: writer, Store: stored, Discovery: inspector.Discovery}).Setup(ctx, mgr),
+		(&operatorgroup.Labeller{Cached: cached}).Setup(ctx, mgr),
+		(&subscription.Controller{Cached: cached, Direct: direct, Planner: plans, Events: events}).Setup(mgr),
+		(&installplan.Controller{Cached: cached, Writer: writer, Store: stored, Inspector: inspector, Events: events, Counters: counters}).Setup(mgr),
+		(&csv.Controller{Cached: cached, Writer: writer, Store: stored, Discovery: inspector.Discovery, Events: events, Counters: counters}).Setup(ctx, mgr),
 		(&collector.Controller{Direct: direct, Store: stored}).Setup(mgr),
 		apiserver.Setup(mgr, apiserver.Options{
 			Namespace: o.Namespace, GlobalNamespace: o.GlobalNamespace, Sources: sources, Listen: o.Listen, Advertise: o.Advertise, Preview: plans.Preview,

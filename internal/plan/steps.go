@@ -28,7 +28,9 @@ type Step struct {
 func (p *Plan) Render(group tenancy.Group, contents []*store.Content) []*render.Operator {
 	operators := make([]*render.Operator, len(contents))
 	for i, content := range contents {
-		operators[i] = render.Bundle(render.Input{Bundle: content.Bundle, Properties: content.Properties, Replaces: p.Items[i].Replaces, Group: group})
+		operators[i] = render.Bundle(render.Input{
+			Package: p.Items[i].Package, Bundle: content.Bundle, Properties: content.Properties, Replaces: p.Items[i].Replaces, Group: group,
+		})
 	}
 	return operators
 }
@@ -93,7 +95,7 @@ func (p *Plan) subscription(namespace string, item *Item) *v1alpha1.Subscription
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        item.Subscription,
 			Namespace:   namespace,
-			Labels:      map[string]string{render.LabelManaged: "true"},
+			Labels:      map[string]string{render.LabelManaged: "true", render.ComponentLabel(item.Package, namespace): ""},
 			Annotations: map[string]string{render.AnnotationGeneratedBy: p.Name()},
 		},
 		Spec: &v1alpha1.SubscriptionSpec{

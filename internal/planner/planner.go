@@ -15,6 +15,7 @@ import (
 	"github.com/davit/davit/internal/fetch"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/installed"
+	"github.com/davit/davit/internal/metrics"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/render"
 	"github.com/davit/davit/internal/source"
@@ -28,6 +29,7 @@ type Planner struct {
 	Fetcher         *fetch.Fetcher
 	Store           *store.Store
 	Inspector       *cluster.Inspector
+	Counters        *metrics.Counters
 	GlobalNamespace string
 }
 

@@ -43,7 +43,7 @@ func newRound(p *Planner, s *State) *round {
 		appraised: map[string]*appraisal{},
 		wanted:    sets.New[*Offered](),
 	}
-	r.group, r.noGroup = tenancy.Of(s.Namespace, s.Groups)
+	r.group, r.noGroup = s.Group()
 	r.survey()
 	return r
 }

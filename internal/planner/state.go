@@ -9,14 +9,17 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/catalog"
+	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/installed"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/source"
+	"github.com/davit/davit/internal/tenancy"
 )
 
 // excludeGlobal on an OperatorGroup hides the global catalogs from resolution.
@@ -28,7 +31,9 @@ type State struct {
 	Namespace     string
 	Subscriptions []v1alpha1.Subscription
 	Groups        []operatorsv1.OperatorGroup
-	Operators     installed.Operators
+	// Selectable are the cluster's namespaces, if a group has a selector.
+	Selectable []corev1.Namespace
+	Operators  installed.Operators
 	// Trouble has why installed operators do not run, by CSV name, as far as that is known.
 	Trouble map[string]*finding.Finding
 	// Plans are davit's own, by rising generation.
@@ -84,10 +89,17 @@ func (p *Planner) Observe(ctx context.Context, namespace string) (*State, error)
 	slices.SortFunc(s.Plans, func(a, b *Offered) int {
 		return cmp.Or(cmp.Compare(a.Object.Spec.Generation, b.Object.Spec.Generation), installed.ByAge(a.Object, b.Object))
 	})
-	if err := errors.Join(p.observeCatalogs(ctx, s), p.observeTrouble(ctx, s)); err != nil {
+	var err error
+	s.Selectable, err = cluster.Selectable(ctx, p.Cached, s.Groups)
+	if err := errors.Join(err, p.observeCatalogs(ctx, s), p.observeTrouble(ctx, s)); err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+// Group returns the namespace's group, and why it is not usable.
+func (s *State) Group() (tenancy.Group, *finding.Finding) {
+	return tenancy.Of(s.Namespace, s.Groups, s.Selectable)
 }
 
 func (p *Planner) observeTrouble(ctx context.Context, s *State) (err error) {

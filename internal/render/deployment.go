@@ -17,39 +17,51 @@ import (
 // Subscription's config, so that they can leave with it.
 const annotationFromConfig = davit.Prefix + "config-annotations"
 
-// Deployments renders the Deployments of a live CSV. config may be nil.
-func Deployments(csv *v1alpha1.ClusterServiceVersion, config *v1alpha1.SubscriptionConfig) []*appsv1.Deployment {
+// Deployments renders the Deployments of a live CSV.
+func Deployments(csv *v1alpha1.ClusterServiceVersion, in Setting) []*appsv1.Deployment {
 	var out []*appsv1.Deployment
+	servers := Servers(csv)
 	for _, declared := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
 		d := &appsv1.Deployment{
-			ObjectMeta: metav1.ObjectMeta{
-				Name:            declared.Name,
-				Namespace:       csv.Namespace,
-				OwnerReferences: []metav1.OwnerReference{OwnerReference(v1alpha1.ClusterServiceVersionKind, csv.Name, csv.UID)},
-			},
-			Spec: *declared.Spec.DeepCopy(),
+			TypeMeta:   metav1.TypeMeta{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "Deployment"},
+			ObjectMeta: metav1.ObjectMeta{Name: declared.Name, Namespace: csv.Namespace, OwnerReferences: ownedBy(csv)},
+			Spec:       *declared.Spec.DeepCopy(),
 		}
 		d.Spec.RevisionHistoryLimit = new(int32(1))
 		pod := &d.Spec.Template
 		pod.Annotations = merged(pod.Annotations, csv.Annotations)
-		if config != nil {
-			configure(d, config.DeepCopy())
+		if in.Config != nil {
+			configure(d, in.Config.DeepCopy())
 		}
-		conditionName := []corev1.EnvVar{{Name: "OPERATOR_CONDITION_NAME", Value: csv.Name}}
+		if slices.ContainsFunc(servers, func(s Server) bool { return s.Deployment == d.Name }) {
+			mountCertificate(d, in.Certificates[d.Name])
+		}
+		env := append(in.proxy(), corev1.EnvVar{Name: "OPERATOR_CONDITION_NAME", Value: csv.Name})
 		for i := range pod.Spec.Containers {
 			c := &pod.Spec.Containers[i]
-			c.Env = replaceOrAppend(c.Env, conditionName, envName)
+			c.Env = replaceOrAppend(c.Env, env, envName)
 		}
 		addLabels(d, declared.Label, OwnerLabels(csv))
 		d.Labels[LabelDeploymentHash] = hash(d.Spec, d.Labels, d.Annotations)
+		addLabels(d, ComponentLabels(csv)) // These come and go without a new install.
 		out = append(out, d)
 	}
 	return out
 }
 
-// UpdateDeployment returns live as it must become, or nil if it was last
+// proxy returns the cluster's variables, unless the config sets any of its own.
+func (in Setting) proxy() []corev1.EnvVar {
+	if in.Config != nil && slices.ContainsFunc(in.Config.Env, func(e corev1.EnvVar) bool {
+		return e.Name == "HTTP_PROXY" || e.Name == "HTTPS_PROXY" || e.Name == "NO_PROXY"
+	}) {
+		return nil
+	}
+	return slices.Clone(in.Proxy)
+}
+
+// updateDeployment returns live as it must become, or nil if it was last
 // written from desired. Hand edits therefore last until desired changes.
-func UpdateDeployment(live, desired *appsv1.Deployment) *appsv1.Deployment {
+func updateDeployment(live, desired *appsv1.Deployment) *appsv1.Deployment {
 	owner := desired.OwnerReferences[0]
 	owned := slices.ContainsFunc(live.OwnerReferences, func(r metav1.OwnerReference) bool { return r.UID == owner.UID })
 	if owned && live.Labels[LabelDeploymentHash] == desired.Labels[LabelDeploymentHash] && live.Labels[LabelManaged] == "true" {

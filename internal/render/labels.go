@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -22,6 +23,8 @@ const (
 	LabelOwnerKind       = "olm.owner.kind"
 	LabelDeploymentHash  = "olm.deployment-spec-hash"
 	LabelPermissionsHash = "olm.permissions.hash"
+	// ComponentPrefix starts the labels that tie objects to an Operator.
+	ComponentPrefix = "operators.coreos.com/"
 
 	AnnotationProperties  = "operatorframework.io/properties"
 	AnnotationGeneratedBy = "olm.generated-by"
@@ -39,11 +42,41 @@ func OwnerLabels(csv metav1.Object) map[string]string {
 	}
 }
 
+// ComponentLabel is the key that marks the parts of a package's install.
+func ComponentLabel(pkg, namespace string) string {
+	return ComponentPrefix + cutLabel(pkg+"."+namespace)
+}
+
+// ComponentLabels returns those that object has.
+func ComponentLabels(object metav1.Object) map[string]string {
+	labels := merged(object.GetLabels())
+	maps.DeleteFunc(labels, func(key, _ string) bool { return !strings.HasPrefix(key, ComponentPrefix) })
+	return labels
+}
+
+// labelled names an object that is written for csv.
+func labelled(csv metav1.Object, name string) metav1.ObjectMeta {
+	meta := metav1.ObjectMeta{Name: name}
+	addLabels(&meta, OwnerLabels(csv), ComponentLabels(csv))
+	return meta
+}
+
+func ownedBy(csv metav1.Object) []metav1.OwnerReference {
+	return []metav1.OwnerReference{OwnerReference(v1alpha1.ClusterServiceVersionKind, csv.GetName(), csv.GetUID())}
+}
+
 // LabelledOwner returns the CSV that the owner labels of object name.
 func LabelledOwner(object metav1.Object) (types.NamespacedName, bool) {
 	labels := object.GetLabels()
 	owner := types.NamespacedName{Namespace: labels[LabelOwnerNamespace], Name: labels[LabelOwner]}
 	return owner, labels[LabelOwnerKind] == v1alpha1.ClusterServiceVersionKind && owner.Name != ""
+}
+
+// Origin is LabelledOwner, but gives the original where the labels name a copy.
+func Origin(object metav1.Object) (types.NamespacedName, bool) {
+	owner, labelled := LabelledOwner(object)
+	owner.Namespace = cmp.Or(object.GetLabels()[v1alpha1.CopiedLabelKey], owner.Namespace)
+	return owner, labelled
 }
 
 // OwnerReference refers to an operators.coreos.com/v1alpha1 object without

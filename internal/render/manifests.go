@@ -61,32 +61,42 @@ var installable = map[string]kind{
 }
 
 func (op *Operator) addManifest(m bundle.Manifest) {
-	report := func(code finding.Code, format string, args ...any) *finding.Finding {
-		f := finding.New(code, op.CSV.Name, format, args...)
+	if f := op.tryManifest(m); f != nil {
 		op.Findings = append(op.Findings, f)
-		if m.GVK.Kind == crdKind && code != finding.ManifestIgnored {
+		if m.GVK.Kind == crdKind && !f.Warning {
 			op.UnusableCRDs = append(op.UnusableCRDs, m.Name)
 		}
-		return f
 	}
+}
+
+// tryManifest adds m, or says why not.
+func (op *Operator) tryManifest(m bundle.Manifest) *finding.Finding {
 	k, known := installable[m.GVK.Kind]
 	switch {
 	case !known:
-		report(finding.KindNotInstallable, "ships %s %s, a kind that bundles may not contain", m.GVK.Kind, m.Name).
+		return finding.New(finding.KindNotInstallable, op.CSV.Name, "ships %s %s, a kind that bundles may not contain", m.GVK.Kind, m.Name).
 			WithRemedy("ask its authors to have the operator create that object")
 	case m.GVK.Group != k.group && (k.group != rbacv1.GroupName || m.GVK.Group != openShiftRBACGroup):
 		// These are sample resources that slip through validators, which look
 		// at the kind alone. Creating one would set the operator to work.
-		report(finding.ManifestIgnored, "ships %s %s of the group %q, which is not installed", m.GVK.Kind, m.Name, m.GVK.Group).AsWarning()
+		return finding.New(finding.ManifestIgnored, op.CSV.Name, "ships %s %s of the group %q, which is not installed", m.GVK.Kind, m.Name, m.GVK.Group).AsWarning()
+	case op.madeForServer(m):
+		return finding.New(finding.ManifestIgnored, op.CSV.Name, "ships %s %s, whose place is taken by the one made for its webhooks or APIServices", m.GVK.Kind, m.Name).AsWarning()
 	case m.GVK.Kind == crdKind && m.GVK.Version != apiextensionsv1.SchemeGroupVersion.Version:
-		report(finding.KindNotServed, "ships the CRD %s as %s, which Kubernetes has not served since 1.22", m.Name, m.GVK.GroupVersion()).
+		return finding.New(finding.KindNotServed, op.CSV.Name, "ships the CRD %s as %s, which Kubernetes has not served since 1.22", m.Name, m.GVK.GroupVersion()).
 			WithRemedy("choose a newer version of the operator")
-	default:
-		if err := op.decode(m, k); err != nil {
-			report(finding.InvalidManifest, "ships %s %s, which is malformed: %v", m.GVK.Kind, m.Name, err).
-				WithRemedy("ask its authors to correct it")
-		}
 	}
+	if err := op.decode(m, k); err != nil {
+		return finding.New(finding.InvalidManifest, op.CSV.Name, "ships %s %s, which is malformed: %v", m.GVK.Kind, m.Name, err).
+			WithRemedy("ask its authors to correct it")
+	}
+	return nil
+}
+
+func (op *Operator) madeForServer(m bundle.Manifest) bool {
+	return slices.ContainsFunc(Servers(op.CSV), func(s Server) bool {
+		return m.GVK.Kind == "Service" && m.Name == ServiceName(s.Deployment) || m.GVK.Kind == "Secret" && m.Name == SecretName(s.Deployment)
+	})
 }
 
 func (op *Operator) decode(m bundle.Manifest, k kind) error {
@@ -113,6 +123,14 @@ func (op *Operator) decode(m bundle.Manifest, k kind) error {
 		r.Status = apiextensionsv1.CustomResourceDefinitionStatus{}
 		for key := range Alongside(r) {
 			delete(r.Annotations, key)
+		}
+		delete(r.Annotations, AnnotationStorage)
+		if converter := Converter(op.CSV, r.Name); converter != nil {
+			r.Spec.Conversion = Conversion(converter, op.CSV.Namespace, nil)
+			// An injector would put back its own CA, each time.
+			maps.DeleteFunc(r.Annotations, func(key, _ string) bool {
+				return strings.HasPrefix(key, "cert-manager.io/inject-") || strings.HasSuffix(key, ".openshift.io/inject-cabundle")
+			})
 		}
 		op.CRDs = append(op.CRDs, r)
 		return nil
@@ -147,7 +165,9 @@ func place(r Resource, namespace string) {
 	r.SetOwnerReferences(nil)
 	r.SetManagedFields(nil)
 	labels := r.GetLabels()
-	maps.DeleteFunc(labels, func(key, _ string) bool { return strings.HasPrefix(key, LabelOwner) })
+	maps.DeleteFunc(labels, func(key, _ string) bool {
+		return strings.HasPrefix(key, LabelOwner) || strings.HasPrefix(key, ComponentPrefix)
+	})
 	r.SetLabels(labels)
 	addLabels(r)
 }

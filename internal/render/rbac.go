@@ -1,6 +1,7 @@
 package render
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -11,9 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	davit "github.com/davit/davit/api/v1alpha1"
+	"github.com/davit/davit/internal/tenancy"
 )
 
-// LabelPromoted marks the cluster-wide twin of a Role or RoleBinding.
+// LabelPromoted marks the twin of a Role or RoleBinding for another namespace, or for all.
 const LabelPromoted = davit.Prefix + "promoted"
 
 // DefaultAccount is in every namespace, and never belongs to an operator.
@@ -58,11 +60,7 @@ func permissions(csv *v1alpha1.ClusterServiceVersion) []Object {
 	var objects []Object
 	strategy := csv.Spec.InstallStrategy.StrategySpec
 	for _, g := range grants(csv, "Role", strategy.Permissions) {
-		meta := g.meta()
-		meta.Namespace = csv.Namespace
-		role := &rbacv1.Role{TypeMeta: rbacType("Role"), ObjectMeta: meta, Rules: g.Rules}
-		binding := &rbacv1.RoleBinding{TypeMeta: rbacType("RoleBinding"), ObjectMeta: *meta.DeepCopy(), RoleRef: g.ref("Role"), Subjects: g.subjects()}
-		objects = append(objects, Object{Resource: role, Owned: true}, Object{Resource: binding, Owned: true})
+		objects = append(objects, g.within(csv.Namespace, g.meta())...)
 	}
 	for _, g := range grants(csv, "ClusterRole", strategy.ClusterPermissions) {
 		objects = append(objects, g.clusterWide()...)
@@ -70,19 +68,33 @@ func permissions(csv *v1alpha1.ClusterServiceVersion) []Object {
 	return objects
 }
 
-// Promoted returns the ClusterRoles and bindings that extend namespaced
-// permissions of csv to all namespaces.
-func Promoted(csv *v1alpha1.ClusterServiceVersion, permissions []v1alpha1.StrategyDeploymentPermissions) []Object {
+// Promoted returns the roles and bindings that extend namespaced permissions of
+// csv to the other targets of its group.
+func Promoted(csv *v1alpha1.ClusterServiceVersion, group tenancy.Group, permissions []v1alpha1.StrategyDeploymentPermissions) []Resource {
 	readNamespaces := rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"namespaces"}, Verbs: []string{"get", "list", "watch"}}
-	var objects []Object
+	var out []Resource
 	for _, g := range grants(csv, "Role", permissions) {
-		g.Rules = append(slices.Clone(g.Rules), readNamespaces)
-		for _, o := range g.clusterWide() {
-			addLabels(o, map[string]string{LabelPromoted: "true"})
-			objects = append(objects, o)
+		for _, target := range group.Targets {
+			var objects []Object
+			switch target {
+			case csv.Namespace:
+			case corev1.NamespaceAll:
+				g.Rules = append(slices.Clone(g.Rules), readNamespaces)
+				objects = g.clusterWide()
+			default:
+				// Their labels name the CSV's copy there.
+				meta := g.meta()
+				maps.DeleteFunc(meta.Labels, func(key, _ string) bool { return strings.HasPrefix(key, ComponentPrefix) })
+				meta.Labels[LabelOwnerNamespace], meta.Labels[v1alpha1.CopiedLabelKey] = target, csv.Namespace
+				objects = g.within(target, meta)
+			}
+			for _, o := range objects {
+				addLabels(o, map[string]string{LabelPromoted: "true"})
+				out = append(out, o.Resource)
+			}
 		}
 	}
-	return objects
+	return out
 }
 
 // grant is one entry of a CSV's permissions.
@@ -113,8 +125,8 @@ func grants(csv *v1alpha1.ClusterServiceVersion, kind string, entries []v1alpha1
 }
 
 func (g grant) meta() metav1.ObjectMeta {
-	meta := metav1.ObjectMeta{Name: g.name}
-	addLabels(&meta, OwnerLabels(g.csv), map[string]string{LabelPermissionsHash: g.hash})
+	meta := labelled(g.csv, g.name)
+	meta.Labels[LabelPermissionsHash] = g.hash
 	return meta
 }
 
@@ -124,6 +136,14 @@ func (g grant) ref(kind string) rbacv1.RoleRef {
 
 func (g grant) subjects() []rbacv1.Subject {
 	return []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Name: g.ServiceAccountName, Namespace: g.csv.Namespace}}
+}
+
+func (g grant) within(namespace string, meta metav1.ObjectMeta) []Object {
+	meta.Namespace = namespace
+	return []Object{
+		{Owned: true, Resource: &rbacv1.Role{TypeMeta: rbacType("Role"), ObjectMeta: meta, Rules: g.Rules}},
+		{Owned: true, Resource: &rbacv1.RoleBinding{TypeMeta: rbacType("RoleBinding"), ObjectMeta: *meta.DeepCopy(), RoleRef: g.ref("Role"), Subjects: g.subjects()}},
+	}
 }
 
 func (g grant) clusterWide() []Object {

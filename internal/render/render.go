@@ -4,6 +4,8 @@ package render
 
 import (
 	"encoding/json"
+	"maps"
+	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -18,7 +20,8 @@ import (
 
 // Input is a bundle and its place.
 type Input struct {
-	Bundle *bundle.Bundle
+	Package string
+	Bundle  *bundle.Bundle
 	// Properties are those of the catalog's entry.
 	Properties []catalog.Property
 	// Replaces overwrites the CSV's own.
@@ -56,7 +59,7 @@ type PropertyList struct {
 	Properties []catalog.Property `json:"properties"`
 }
 
-// Bundle renders everything but the Deployments, which follow the live CSV.
+// Bundle renders what a plan writes. The rest follows the live CSV: see Running.
 func Bundle(in Input) *Operator {
 	op := &Operator{CSV: renderCSV(in)}
 	for _, manifest := range in.Bundle.Manifests {
@@ -65,6 +68,16 @@ func Bundle(in Input) *Operator {
 	op.addAccounts()
 	op.Objects = append(op.Objects, permissions(op.CSV)...)
 	sortObjects(op.Objects)
+	component := ComponentLabels(op.CSV)
+	for _, crd := range op.CRDs {
+		addLabels(crd, component)
+	}
+	for _, o := range op.Objects {
+		// The rest outlives the CSV, and would keep its Operator for ever.
+		if o.Owned {
+			addLabels(o, component)
+		}
+	}
 	return op
 }
 
@@ -84,6 +97,10 @@ func renderCSV(in Input) *v1alpha1.ClusterServiceVersion {
 	addLabels(csv, shipped.Labels)
 	// A CSV exported from a cluster would otherwise pass for a copy.
 	delete(csv.Labels, v1alpha1.CopiedLabelKey)
+	maps.DeleteFunc(csv.Labels, func(key, _ string) bool { return strings.HasPrefix(key, ComponentPrefix) })
+	if in.Package != "" {
+		csv.Labels[ComponentLabel(in.Package, csv.Namespace)] = ""
+	}
 	csv.Spec.Replaces = in.Replaces
 	return csv
 }

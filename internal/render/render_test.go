@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -78,7 +79,7 @@ func TestRoleNamesFitAndDifferByNamespace(t *testing.T) {
 	o := fixture.Operator{Package: strings.Repeat("long", 12), Version: "1.0.0", EditCSV: func(csv *v1alpha1.ClusterServiceVersion) {
 		s := &csv.Spec.InstallStrategy.StrategySpec
 		s.Permissions[0].ServiceAccountName = DefaultAccount
-		s.ClusterPermissions = append(s.Permissions, s.Permissions...)
+		s.ClusterPermissions = slices.Concat(s.Permissions, s.Permissions)
 	}}
 	names := map[string]bool{}
 	for _, namespace := range []string{"a", "b"} {
@@ -147,7 +148,7 @@ func TestConfigMerges(t *testing.T) {
 
 func TestConfigAnnotationsYieldToTheOperators(t *testing.T) {
 	csv := rendered(t, "ns", shop).CSV
-	d := Deployments(csv, &v1alpha1.SubscriptionConfig{Annotations: map[string]string{"olm.targetNamespaces": "", "team": "a"}})[0]
+	d := Deployments(csv, Setting{Config: &v1alpha1.SubscriptionConfig{Annotations: map[string]string{"olm.targetNamespaces": "", "team": "a"}}})[0]
 	if pod := d.Spec.Template.Annotations; pod["olm.targetNamespaces"] != "ns" || pod["team"] != "a" {
 		t.Error(pod)
 	}

@@ -19,11 +19,14 @@ import (
 	"github.com/davit/davit/internal/finding"
 )
 
+// The label of davit's Secrets, and its values.
 const (
-	// LabelStored tells the store's Secrets apart, by the two values below.
+	// LabelStored tells davit's Secrets apart, by the values below.
 	LabelStored  = davit.Prefix + "stored"
 	StoredBundle = "bundle"
 	StoredRecord = "record"
+	// StoredCertificate is on serving certificates, wherever they are.
+	StoredCertificate = "certificate"
 
 	annotationDigest = davit.Prefix + "digest"
 	annotationChunks = davit.Prefix + "chunks"

@@ -1,5 +1,5 @@
 // Package tenancy decides what a namespace's OperatorGroup means for the
-// operators in it.
+// operators in it. It is pure.
 package tenancy
 
 import (
@@ -7,21 +7,42 @@ import (
 	"strings"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/davit/davit/internal/finding"
 )
 
-// Group is the one usable OperatorGroup of a namespace.
+// Group is an OperatorGroup and the namespaces that it targets.
 type Group struct {
 	Namespace, Name string
-	// Targets are sorted. All namespaces is the single empty name.
+	UID             types.UID
+	// Targets are sorted. All namespaces is the single empty name, and a
+	// selector that matches nothing gives none.
 	Targets []string
+	// Selector is set if it is what picks the targets.
+	Selector *metav1.LabelSelector
+	// Account is the ServiceAccount whose rights bound its installs, or "".
+	Account     string
+	FailForward bool
+	// Provided are the sorted APIs that it holds for its targets. Those of a
+	// Static group are set by its administrator.
+	Provided []string
+	Static   bool
+	// Settled is set once its status shows Targets. Provided is then up to date too.
+	Settled bool
 }
 
 // Global reports whether the group targets all namespaces.
 func (g Group) Global() bool { return slices.Equal(g.Targets, []string{corev1.NamespaceAll}) }
+
+// Covers reports whether the namespace is a target.
+func (g Group) Covers(namespace string) bool {
+	_, listed := slices.BinarySearch(g.Targets, namespace)
+	return listed || g.Global()
+}
 
 // Annotations are what a member CSV, and through it each operator pod, carries.
 func (g Group) Annotations() map[string]string {
@@ -32,24 +53,81 @@ func (g Group) Annotations() map[string]string {
 	}
 }
 
-func (g Group) ref() string { return finding.Ref(operatorsv1.OperatorGroupKind, g.Namespace, g.Name) }
+// Label is the key that marks the targets of a group that is not global.
+func (g Group) Label() string { return operatorsv1.OperatorGroupLabelPrefix + string(g.UID) }
 
-// Targets returns the namespaces that an OperatorGroup lists, or nil if it
-// picks them by a selector.
-func Targets(group *operatorsv1.OperatorGroup) []string {
+// NamespaceSelector matches the targets. It is nil for all namespaces.
+func (g Group) NamespaceSelector() *metav1.LabelSelector {
+	if g.Global() || g.Selector != nil {
+		return g.Selector.DeepCopy()
+	}
+	return &metav1.LabelSelector{MatchLabels: map[string]string{g.Label(): ""}}
+}
+
+// Ref names the group in a finding.
+func (g Group) Ref() string { return finding.Ref(operatorsv1.OperatorGroupKind, g.Namespace, g.Name) }
+
+// Selects reports whether an OperatorGroup picks its targets by their labels.
+func Selects(group *operatorsv1.OperatorGroup) bool {
 	spec := group.Spec
-	if len(spec.TargetNamespaces) > 0 {
-		return slices.Compact(slices.Sorted(slices.Values(spec.TargetNamespaces)))
+	return len(spec.TargetNamespaces) == 0 && spec.Selector != nil && len(spec.Selector.MatchLabels)+len(spec.Selector.MatchExpressions) > 0
+}
+
+// Published reads an OperatorGroup with the targets that its status shows.
+func Published(group *operatorsv1.OperatorGroup) Group {
+	g := Group{
+		Namespace: group.Namespace, Name: group.Name, UID: group.UID,
+		Targets:     slices.Sorted(slices.Values(group.Status.Namespaces)),
+		Account:     group.Spec.ServiceAccountName,
+		FailForward: group.UpgradeStrategy() == operatorsv1.UpgradeStrategyUnsafeFailForward,
+		Provided:    splitAPIs(group.Annotations[operatorsv1.OperatorGroupProvidedAPIsAnnotationKey]),
+		Static:      group.Spec.StaticProvidedAPIs,
 	}
-	if spec.Selector != nil && len(spec.Selector.MatchLabels)+len(spec.Selector.MatchExpressions) > 0 {
-		return nil
+	if Selects(group) {
+		g.Selector = group.Spec.Selector
 	}
-	return []string{corev1.NamespaceAll}
+	return g
+}
+
+// Read reads an OperatorGroup with the targets that its spec asks for. The
+// cluster's namespaces matter only if it Selects. An invalid group has no targets.
+func Read(group *operatorsv1.OperatorGroup, namespaces []corev1.Namespace) (Group, *finding.Finding) {
+	g := Published(group)
+	shown := g.Targets
+	var invalid *finding.Finding
+	switch listed := group.Spec.TargetNamespaces; {
+	case slices.Contains(listed, corev1.NamespaceAll):
+		g.Targets, invalid = nil, finding.New(finding.InvalidOperatorGroup, g.Ref(), "has an empty name in targetNamespaces").
+			WithRemedy("remove spec.targetNamespaces to target all namespaces")
+	case len(listed) > 0:
+		g.Targets = slices.Compact(slices.Sorted(slices.Values(listed)))
+	case g.Selector != nil:
+		g.Targets, invalid = g.selected(namespaces)
+	default:
+		g.Targets = []string{corev1.NamespaceAll}
+	}
+	g.Settled = group.Status.LastUpdated != nil && slices.Equal(shown, g.Targets)
+	return g, invalid
+}
+
+func (g Group) selected(namespaces []corev1.Namespace) ([]string, *finding.Finding) {
+	selector, err := metav1.LabelSelectorAsSelector(g.Selector)
+	if err != nil {
+		return nil, finding.New(finding.InvalidOperatorGroup, g.Ref(), "has an invalid selector: %v", err).WithRemedy("correct spec.selector")
+	}
+	var names []string
+	for i := range namespaces {
+		if selector.Matches(labels.Set(namespaces[i].Labels)) {
+			names = append(names, namespaces[i].Name)
+		}
+	}
+	slices.Sort(names)
+	return names, nil
 }
 
 // Of picks the group of a namespace from its OperatorGroups, or says why there
-// is no usable one.
-func Of(namespace string, groups []operatorsv1.OperatorGroup) (Group, *finding.Finding) {
+// is no usable one. If there is just one, it is returned all the same.
+func Of(namespace string, groups []operatorsv1.OperatorGroup, namespaces []corev1.Namespace) (Group, *finding.Finding) {
 	where := finding.Ref("Namespace", "", namespace)
 	switch len(groups) {
 	case 0:
@@ -60,20 +138,12 @@ func Of(namespace string, groups []operatorsv1.OperatorGroup) (Group, *finding.F
 		return Group{}, finding.New(finding.TooManyOperatorGroups, where, "has %d OperatorGroups: %s", len(groups), finding.List(Names(groups))).
 			WithRemedy("delete all but one")
 	}
-	group := Group{Namespace: namespace, Name: groups[0].Name, Targets: Targets(&groups[0])}
-	switch {
-	case groups[0].IsServiceAccountSpecified():
-		// Going on with the manager's own rights would undo the limit that the group sets.
-		return Group{}, finding.New(finding.FeatureUnsupported, group.ref(), "sets serviceAccountName, which this version of davit does not support").
-			WithRemedy("remove spec.serviceAccountName if operators here may be installed with davit's own rights")
-	case slices.Contains(groups[0].Spec.TargetNamespaces, corev1.NamespaceAll):
-		return Group{}, finding.New(finding.InvalidOperatorGroup, group.ref(), "has an empty name in targetNamespaces").
-			WithRemedy("remove spec.targetNamespaces to target all namespaces")
-	case !group.Global() && !slices.Equal(group.Targets, []string{namespace}):
-		return Group{}, finding.New(finding.FeatureUnsupported, group.ref(), "has a selector or targets other namespaces, which this version of davit does not support").
-			WithRemedy("write it %s or %s", howAll, howOwn(namespace))
+	group, invalid := Read(&groups[0], namespaces)
+	if invalid == nil && len(group.Targets) == 0 {
+		invalid = finding.New(finding.NoTargetNamespaces, group.Ref(), "selects no namespace").
+			WithRemedy("label a namespace to match %s, or change spec.selector", metav1.FormatLabelSelector(group.Selector))
 	}
-	return group, nil
+	return group, invalid
 }
 
 // Names returns the sorted names of groups.
@@ -84,59 +154,4 @@ func Names(groups []operatorsv1.OperatorGroup) []string {
 	}
 	slices.Sort(names)
 	return names
-}
-
-const howAll = "with an empty spec (all namespaces)"
-
-func howOwn(namespace string) string {
-	return "with spec.targetNamespaces: [" + namespace + "] (its own namespace)"
-}
-
-// Fitting describes an OperatorGroup that suits all of csvs, or returns "".
-func Fitting(namespace string, csvs ...*v1alpha1.ClusterServiceVersion) string {
-	suits := func(target string) bool {
-		group := Group{Namespace: namespace, Targets: []string{target}}
-		return !slices.ContainsFunc(csvs, func(csv *v1alpha1.ClusterServiceVersion) bool { return !group.suits(csv) })
-	}
-	var ways []string
-	if suits(corev1.NamespaceAll) {
-		ways = append(ways, howAll)
-	}
-	if suits(namespace) {
-		ways = append(ways, howOwn(namespace))
-	}
-	return strings.Join(ways, " or ")
-}
-
-func (g Group) suits(csv *v1alpha1.ClusterServiceVersion) bool {
-	modes, err := v1alpha1.NewInstallModeSet(csv.Spec.InstallModes)
-	return err == nil && modes.Supports(g.Namespace, g.Targets) == nil
-}
-
-// Admit says why csv cannot run in the group, or returns nil. The remedy suits
-// its companions too.
-func (g Group) Admit(csv *v1alpha1.ClusterServiceVersion, companions ...*v1alpha1.ClusterServiceVersion) *finding.Finding {
-	if _, err := v1alpha1.NewInstallModeSet(csv.Spec.InstallModes); err != nil {
-		return finding.New(finding.InvalidInstallModes, csv.Name, "lists an install mode twice").
-			WithRemedy("ask its authors to correct spec.installModes")
-	}
-	if g.suits(csv) {
-		return nil
-	}
-	var supported []string
-	for _, mode := range csv.Spec.InstallModes {
-		if mode.Supported {
-			supported = append(supported, string(mode.Type))
-		}
-	}
-	needed := v1alpha1.InstallModeTypeOwnNamespace
-	if g.Global() {
-		needed = v1alpha1.InstallModeTypeAllNamespaces
-	}
-	f := finding.New(finding.UnsupportedInstallMode, csv.Name, "does not support the install mode %s, which %s asks for (it supports %s)",
-		needed, g.ref(), finding.List(supported))
-	if way := Fitting(g.Namespace, append([]*v1alpha1.ClusterServiceVersion{csv}, companions...)...); way != "" {
-		return f.WithRemedy("use an OperatorGroup %s", way)
-	}
-	return f.WithRemedy("choose another version: no OperatorGroup for all namespaces or for its own suits everything that is to be installed")
 }

@@ -6,6 +6,7 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/davit/davit/internal/finding"
@@ -14,6 +15,11 @@ import (
 func TestOf(t *testing.T) {
 	type spec = operatorsv1.OperatorGroupSpec
 	selector := &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}}
+	namespaces := []corev1.Namespace{
+		{ObjectMeta: metav1.ObjectMeta{Name: "y", Labels: selector.MatchLabels}},
+		{ObjectMeta: metav1.ObjectMeta{Name: "x", Labels: selector.MatchLabels}},
+		{ObjectMeta: metav1.ObjectMeta{Name: "z"}},
+	}
 	for name, tc := range map[string]struct {
 		specs   []spec
 		targets string
@@ -25,16 +31,17 @@ func TestOf(t *testing.T) {
 		"empty selector":        {specs: []spec{{Selector: &metav1.LabelSelector{}}}},
 		"own, repeated":         {specs: []spec{{TargetNamespaces: []string{"ns", "ns"}}}, targets: "ns"},
 		"list before selector":  {specs: []spec{{TargetNamespaces: []string{"ns"}, Selector: selector}}, targets: "ns"},
-		"selector is never all": {specs: []spec{{Selector: selector}}, code: finding.FeatureUnsupported},
-		"another namespace":     {specs: []spec{{TargetNamespaces: []string{"other"}}}, code: finding.FeatureUnsupported},
+		"selector":              {specs: []spec{{Selector: selector}}, targets: "x,y"},
+		"selector is never all": {specs: []spec{{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"a": "c"}}}}, code: finding.NoTargetNamespaces},
+		"invalid selector":      {specs: []spec{{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"a b": "c"}}}}, code: finding.InvalidOperatorGroup},
+		"other namespaces":      {specs: []spec{{TargetNamespaces: []string{"z", "absent"}}}, targets: "absent,z"},
 		"empty name":            {specs: []spec{{TargetNamespaces: []string{""}}}, code: finding.InvalidOperatorGroup},
-		"scoped":                {specs: []spec{{ServiceAccountName: "a"}}, code: finding.FeatureUnsupported},
 	} {
 		var groups []operatorsv1.OperatorGroup
 		for _, s := range tc.specs {
 			groups = append(groups, operatorsv1.OperatorGroup{Spec: s})
 		}
-		group, problem := Of("ns", groups)
+		group, problem := Of("ns", groups, namespaces)
 		var code finding.Code
 		if problem != nil {
 			code = problem.Code

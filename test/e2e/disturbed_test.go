@@ -123,8 +123,8 @@ func testSettled(t *testing.T, w *world) {
 	want(t, "writes at rest", w.probe(t, w.writes.mark(), n), []string{})
 
 	mark := w.writes.mark()
-	n.Must(w.stop())
-	w.start()
+	n.Must(w.StopManager())
+	w.StartManager()
 	want(t, "writes after a restart", w.probe(t, mark, n), []string{})
 }
 
@@ -190,12 +190,12 @@ func testRestartMidPlan(t *testing.T, w *world) {
 		}
 		return nil
 	})
-	n.Must(w.stop())
+	n.Must(w.StopManager())
 	w.writes.intercept(nil)
 
 	// The plan needs its catalog no more.
 	n.Must(os.RemoveAll(filepath.Join(w.tree(), "resumed")))
-	w.start()
+	w.StartManager()
 	n.AwaitSucceeded(o.Name())
 	sub := n.AwaitBlocked("resumed", finding.PackageNotFound)
 	rig.Await(n, sub.Name, func(sub *subscription) bool { return rig.Is(sub, davit.ConditionReady) })

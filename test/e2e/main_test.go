@@ -2,11 +2,8 @@
 package e2e
 
 import (
-	"context"
-	"errors"
-	"flag"
 	"fmt"
-	"log/slog"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -15,40 +12,27 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/go-logr/logr"
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/fixture"
-	"github.com/davit/davit/internal/manager"
 	"github.com/davit/davit/internal/sandbox/sandboxtest"
+	"github.com/davit/davit/test/host"
 	"github.com/davit/davit/test/rig"
 )
-
-var managerLog = flag.Bool("manager-log", false, "print the manager's log")
 
 // shared serves the tests that need no cluster of their own. Each of them uses
 // its own namespaces and package names.
 var shared *world
 
 func TestMain(m *testing.M) {
-	flag.Parse()
-	logger := logr.Discard()
-	if *managerLog {
-		logger = logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil))
-	}
-	log.SetLogger(logger)
-	klog.SetLogger(logger)
+	host.ParseFlags()
 	var err error
 	if shared, err = newWorld(nil); err == nil {
 		m.Run()
-		err = shared.close()
+		err = shared.Close()
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -58,40 +42,27 @@ func TestMain(m *testing.M) {
 
 // world is a sandbox with a manager in this process, and its catalog "tree".
 type world struct {
-	*sandboxtest.Cluster
-	client  client.Client
-	scratch string
-	options manager.Options
-	stop    func() error
-	writes  writes
+	*host.Host
+	client client.Client
+	writes writes
 }
 
 func newWorld(catalogs map[string]string) (*world, error) {
-	scratch, err := os.MkdirTemp("", "davit-e2e-")
+	h, err := host.New()
 	if err != nil {
 		return nil, err
 	}
-	w := &world{scratch: scratch, options: manager.Options{
-		Namespace: rig.Global, GlobalNamespace: rig.Global, CacheDir: filepath.Join(scratch, "cache"),
-		Directories:   map[string]string{"tree": filepath.Join(scratch, "tree")},
-		AllowLoopback: true, Listen: "127.0.0.1:0", Advertise: "localhost", Log: log.Log,
-	}}
-	for name, dir := range catalogs {
-		w.options.Directories[name] = dir
-	}
+	w := &world{Host: h}
+	h.Options.Directories["tree"] = filepath.Join(h.Scratch, "tree")
+	maps.Copy(h.Options.Directories, catalogs)
+	h.ManagerConfig.Wrap(func(next http.RoundTripper) http.RoundTripper { return counter{next, &w.writes} })
 	if err := os.Mkdir(w.tree(), 0o755); err != nil {
 		return nil, err
 	}
-	if w.Cluster, err = sandboxtest.Run(); err != nil {
+	if w.client, err = rig.NewClient(h.Config); err != nil {
 		return nil, err
 	}
-	if w.client, err = rig.NewClient(w.Config); err != nil {
-		return nil, err
-	}
-	if err := cluster.Bootstrap(context.Background(), w.client, rig.Global); err != nil {
-		return nil, err
-	}
-	w.start()
+	h.StartManager()
 	return w, nil
 }
 
@@ -103,34 +74,14 @@ func ownWorld(tb testing.TB, catalogs map[string]string) *world {
 		tb.Fatal(err)
 	}
 	tb.Cleanup(func() {
-		if err := w.close(); err != nil {
+		if err := w.Close(); err != nil {
 			tb.Error(err)
 		}
 	})
 	return w
 }
 
-func (w *world) tree() string { return w.options.Directories["tree"] }
-
-func (w *world) start() {
-	cfg := rest.CopyConfig(w.Config)
-	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return counter{next, &w.writes} })
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan error, 1)
-	go func() {
-		err := manager.Run(ctx, cfg, w.options)
-		if ctx.Err() == nil {
-			fmt.Fprintln(os.Stderr, "the manager stopped:", err)
-		}
-		done <- err
-	}()
-	w.stop = func() error {
-		cancel()
-		return <-done
-	}
-}
-
-func (w *world) close() error { return errors.Join(w.stop(), w.Stop(), os.RemoveAll(w.scratch)) }
+func (w *world) tree() string { return w.Options.Directories["tree"] }
 
 // namespace returns a new one without an OperatorGroup, once the catalog has operators.
 func (w *world) namespace(tb testing.TB, operators ...fixture.Operator) *rig.Namespace {
@@ -168,17 +119,7 @@ func (w *world) publish(n *rig.Namespace, operators ...fixture.Operator) {
 	}
 }
 
-// chain returns versions of a package, each replacing the one before.
-func chain(pkg string, versions ...string) []fixture.Operator {
-	var out []fixture.Operator
-	for i, version := range versions {
-		out = append(out, fixture.Operator{Package: pkg, Version: version})
-		if i > 0 {
-			out[i].Replaces = versions[i-1]
-		}
-	}
-	return out
-}
+var chain = fixture.Chain
 
 type (
 	subscription  = v1alpha1.Subscription

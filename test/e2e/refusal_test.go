@@ -82,16 +82,6 @@ func TestExactlyOneOperatorGroup(t *testing.T) {
 	rig.Await(n, "own", func(g *operatorsv1.OperatorGroup) bool { return !several(g) })
 }
 
-func TestScopedGroupInstallsNothing(t *testing.T) {
-	t.Parallel()
-	o := fixture.Operator{Package: "scoped", Version: "1.0.0"}
-	n := shared.namespace(t, o)
-	n.Create(&operatorsv1.OperatorGroup{ObjectMeta: n.Meta("scoped"), Spec: operatorsv1.OperatorGroupSpec{ServiceAccountName: "tenant"}})
-	n.Subscribe("scoped")
-	n.AwaitBlocked("scoped", finding.FeatureUnsupported, "serviceAccountName")
-	wantOnlyStatus(n, o)
-}
-
 func TestPreflightTellsEverythingAndWritesNothing(t *testing.T) {
 	t.Parallel()
 	provider := fixture.Operator{Package: "unfit-db", Version: "1.0.0", EditCSV: func(c *csv) {
@@ -110,7 +100,7 @@ func TestPreflightTellsEverythingAndWritesNothing(t *testing.T) {
 	}
 	n := shared.tenant(t, provider, o)
 	n.Subscribe("unfit")
-	sub := n.AwaitBlocked("unfit", finding.KubernetesTooOld, "5 problems", "9.1.0", "Job migrate", "ServiceMonitor", "Route", "requires unfit-db.v1.0.0", "webhooks")
+	sub := n.AwaitBlocked("unfit", finding.KubernetesTooOld, "5 problems", "9.1.0", "Job migrate", "ServiceMonitor", "Route", "requires unfit-db.v1.0.0", "webhook check.example.com")
 	want(t, "InstallPlanFailed", sub.Status.GetCondition(v1alpha1.SubscriptionInstallPlanFailed).Reason, "InstallCheckFailed")
 	wantOnlyStatus(n, provider, o)
 }

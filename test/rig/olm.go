@@ -87,14 +87,16 @@ func (n *Namespace) Plans() []v1alpha1.InstallPlan {
 	return plans.Items
 }
 
-// WantCSVs requires the namespace to have exactly these CSVs, which must be sorted.
+// WantCSVs requires the namespace to have exactly these CSVs, which must be sorted. Copies do not count.
 func (n *Namespace) WantCSVs(want ...string) {
 	n.Helper()
 	var csvs v1alpha1.ClusterServiceVersionList
 	n.List(&csvs)
 	var got []string
 	for _, csv := range csvs.Items {
-		got = append(got, csv.Name)
+		if !csv.IsCopied() {
+			got = append(got, csv.Name)
+		}
 	}
 	if slices.Sort(got); !slices.Equal(got, want) {
 		n.Errorf("the CSVs are %v, want %v", got, want)

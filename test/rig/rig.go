@@ -28,8 +28,8 @@ type Namespace struct {
 	testing.TB
 	Client client.Client
 	Name   string
-	// Catalog is the global catalog that Subscribe uses.
-	Catalog string
+	// Catalog is the one that Subscribe uses. It is global unless CatalogNamespace is changed.
+	Catalog, CatalogNamespace string
 }
 
 // NewClient returns an uncached client for every kind that the manager knows.
@@ -43,7 +43,7 @@ func NewClient(cfg *rest.Config) (client.Client, error) {
 func NewNamespace(tb testing.TB, c client.Client, catalog string) *Namespace {
 	tb.Helper()
 	ns := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
-	n := &Namespace{TB: tb, Client: c, Catalog: catalog}
+	n := &Namespace{TB: tb, Client: c, Catalog: catalog, CatalogNamespace: Global}
 	n.Must(c.Create(tb.Context(), ns))
 	n.Name = ns.Name
 	return n
@@ -93,7 +93,7 @@ func (n *Namespace) Subscribe(pkg string, edits ...func(*v1alpha1.SubscriptionSp
 	n.Helper()
 	sub := &v1alpha1.Subscription{
 		ObjectMeta: n.Meta(pkg),
-		Spec:       &v1alpha1.SubscriptionSpec{CatalogSource: n.Catalog, CatalogSourceNamespace: Global, Package: pkg},
+		Spec:       &v1alpha1.SubscriptionSpec{CatalogSource: n.Catalog, CatalogSourceNamespace: n.CatalogNamespace, Package: pkg},
 	}
 	for _, edit := range edits {
 		edit(sub.Spec)

@@ -1,17 +1,18 @@
-// Package csv runs ClusterServiceVersions. It alone writes their status and
-// their Deployments, always from the live CSV, so that edits to one hold.
+// Package csv runs ClusterServiceVersions. It alone writes their status,
+// Deployments, webhooks and certificates, always from the live CSV, so that edits to one hold.
 package csv
 
 import (
 	"context"
-	"errors"
+	"slices"
 	"time"
 
-	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -21,7 +22,9 @@ import (
 	"github.com/davit/davit/internal/controller/wake"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/installed"
+	"github.com/davit/davit/internal/metrics"
 	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/internal/render"
 	"github.com/davit/davit/internal/store"
 	"github.com/davit/davit/internal/tenancy"
 )
@@ -35,30 +38,41 @@ type Controller struct {
 	Writer    apply.Writer
 	Store     *store.Store
 	Discovery cluster.Discovery
+	Events    events.EventRecorder
+	Counters  *metrics.Counters
 
+	proxy clusterProxy
 	// recorded has the namespaced permissions of stored bundles, by digest.
 	recorded *lru.Cache
 }
 
 // surroundings is a CSV, which may be changed, and its namespace, which may not.
 type surroundings struct {
-	csv       *v1alpha1.ClusterServiceVersion
-	operator  *installed.Operator
-	operators installed.Operators
-	plans     []v1alpha1.InstallPlan
-	subs      []v1alpha1.Subscription
-	groups    []operatorsv1.OperatorGroup
-	now       metav1.Time
+	csv        *v1alpha1.ClusterServiceVersion
+	operator   *installed.Operator
+	operators  installed.Operators
+	csvs       []v1alpha1.ClusterServiceVersion
+	plans      []v1alpha1.InstallPlan
+	subs       []v1alpha1.Subscription
+	conditions []operatorsv2.OperatorCondition
+	group      tenancy.Group
+	// noGroup is why group is not usable.
+	noGroup *finding.Finding
+	now     metav1.Time
+	// changes are the phases and reasons that this pass has gone through.
+	changes []v1alpha1.ClusterServiceVersionCondition
 }
 
 // Reconcile takes one CSV through every phase that needs no wait.
 func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 	s, err := c.observe(ctx, req.NamespacedName)
-	if s == nil {
+	switch {
+	case err != nil:
 		return reconcile.Result{}, err
-	}
-	if s.csv.DeletionTimestamp != nil {
-		return wake.Result(0, c.cleanUp(ctx, s.csv))
+	case s == nil:
+		return wake.Result(0, c.cleanUpAfter(ctx, req.NamespacedName))
+	case s.csv.DeletionTimestamp != nil:
+		return wake.Result(0, c.cleanUp(ctx, s))
 	}
 	if problem := cluster.Malformed(s.csv); problem != nil {
 		return wake.Result(0, c.reportMalformed(ctx, s, problem))
@@ -73,12 +87,33 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	saved := s.csv.Status.DeepCopy()
 	after, err := c.advance(ctx, s)
 	if !equality.Semantic.DeepEqual(saved, &s.csv.Status) {
-		err = errors.Join(err, client.IgnoreNotFound(c.Cached.Status().Update(ctx, s.csv)))
+		if saveErr := c.Cached.Status().Update(ctx, s.csv); saveErr != nil {
+			return wake.Result(0, client.IgnoreNotFound(saveErr))
+		}
+		c.announce(s)
 	}
-	if err == nil && s.csv.Status.Phase == v1alpha1.CSVPhaseDeleting {
+	switch {
+	case err != nil:
+	case s.phase() == v1alpha1.CSVPhaseDeleting:
 		err = client.IgnoreNotFound(c.Cached.Delete(ctx, s.csv, client.Preconditions{UID: &s.csv.UID}))
+	case s.phase() == v1alpha1.CSVPhaseSucceeded && s.operator.CSV.Name == s.csv.Name:
+		err = c.moveStorage(ctx, s.csv)
 	}
 	return wake.Result(after, err)
+}
+
+// announce makes an Event of each change of phase or reason.
+func (c *Controller) announce(s *surroundings) {
+	for _, change := range s.changes {
+		kind := corev1.EventTypeNormal
+		if change.Phase == v1alpha1.CSVPhaseFailed || change.Reason == v1alpha1.CSVReasonRequirementsNotMet {
+			kind = corev1.EventTypeWarning
+		}
+		c.Events.Eventf(s.csv, nil, kind, string(change.Reason), string(change.Phase), "%s", finding.EventText(change.Message))
+		if change.Phase == v1alpha1.CSVPhaseReplacing {
+			c.Counters.Upgrades.Inc()
+		}
+	}
 }
 
 func (c *Controller) reportMalformed(ctx context.Context, s *surroundings, problem *finding.Finding) error {
@@ -92,47 +127,54 @@ func (c *Controller) reportMalformed(ctx context.Context, s *surroundings, probl
 // observe returns nil if the CSV is gone or a copy.
 func (c *Controller) observe(ctx context.Context, key client.ObjectKey) (*surroundings, error) {
 	var (
-		plans  v1alpha1.InstallPlanList
-		csvs   v1alpha1.ClusterServiceVersionList
-		subs   v1alpha1.SubscriptionList
-		groups operatorsv1.OperatorGroupList
+		plans      v1alpha1.InstallPlanList
+		csvs       v1alpha1.ClusterServiceVersionList
+		subs       v1alpha1.SubscriptionList
+		conditions operatorsv2.OperatorConditionList
 	)
+	if key.Namespace == "" {
+		return nil, nil // Labels may name no namespace, and a list would take that for all.
+	}
 	// CSVs come first: the plan that made one is then seen too.
-	for _, list := range []client.ObjectList{&csvs, &plans, &subs, &groups} {
+	for _, list := range []client.ObjectList{&csvs, &plans, &subs, &conditions} {
 		if err := c.Cached.List(ctx, list, client.InNamespace(key.Namespace), client.UnsafeDisableDeepCopy); err != nil {
 			return nil, err
 		}
 	}
-	s := &surroundings{operators: installed.Survey(csvs.Items), plans: plans.Items, subs: subs.Items, groups: groups.Items, now: metav1.Now()}
-	s.operator = s.operators.Find(key.Name)
-	for i := range csvs.Items {
-		if csvs.Items[i].Name == key.Name && s.operator != nil {
-			s.csv = csvs.Items[i].DeepCopy()
-			return s, nil
-		}
+	s := &surroundings{operators: installed.Survey(csvs.Items), csvs: csvs.Items, plans: plans.Items, subs: subs.Items, conditions: conditions.Items, now: metav1.Now()}
+	i := slices.IndexFunc(csvs.Items, func(csv v1alpha1.ClusterServiceVersion) bool { return csv.Name == key.Name })
+	if s.operator = s.operators.Find(key.Name); s.operator == nil {
+		return nil, nil
 	}
-	return nil, nil
+	s.csv = csvs.Items[i].DeepCopy()
+	var err error
+	s.group, s.noGroup, err = cluster.Group(ctx, c.Cached, key.Namespace)
+	return s, err
 }
 
 // advance reads as the life of a CSV: the first thing that is not in order
 // decides its phase.
 func (c *Controller) advance(ctx context.Context, s *surroundings) (time.Duration, error) {
+	// Even a CSV that is stuck or being replaced loses what its group no longer reaches.
+	if s.group.Name != "" {
+		if err := c.withdraw(ctx, s.csv, func(o render.Resource) bool { return s.group.Covers(o.GetNamespace()) }); err != nil {
+			return 0, err
+		}
+	}
 	if s.giveWay() {
 		return 0, nil
 	}
 	if ip := plan.Holding(s.plans, s.csv.Name); ip != nil {
+		if s.noGroup == nil {
+			if err := c.prepareConverters(apply.As(ctx, s.group), s); err != nil {
+				return s.installFailed(err)
+			}
+		}
 		s.awaitPlan(ip)
 		return 0, nil
 	}
-	group, noGroup := tenancy.Of(s.csv.Namespace, s.groups)
-	if s.narrowed() {
-		if err := c.promote(ctx, s.csv, nil); err != nil {
-			return 0, err
-		}
-	}
-	if reason, problem := s.admission(group, noGroup); problem != nil {
-		s.fail(reason, problem)
-		return 0, nil
+	if admitted, after, err := c.admit(ctx, s); !admitted {
+		return after, err
 	}
 	facts, err := c.gather(ctx, s.csv)
 	if err != nil {
@@ -145,9 +187,36 @@ func (c *Controller) advance(ctx context.Context, s *surroundings) (time.Duratio
 	if s.awaitPredecessor() {
 		return 0, nil
 	}
-	rollout, err := c.install(ctx, s, group)
+	rollout, after, err := c.install(ctx, s)
 	if err != nil {
 		return s.installFailed(err)
 	}
-	return s.rollOut(rollout), nil
+	return wake.Sooner(after, s.rollOut(rollout)), nil
+}
+
+// admit reports whether the CSV may run in its namespace and have its APIs.
+func (c *Controller) admit(ctx context.Context, s *surroundings) (admitted bool, after time.Duration, _ error) {
+	if s.noGroup == nil && !s.group.Settled {
+		return false, s.awaitGroup(), nil
+	}
+	if problem := s.admission(); problem != nil {
+		s.refuse(problem)
+		return false, 0, nil
+	}
+	providers, err := cluster.Providers(ctx, c.Cached)
+	if err != nil {
+		return false, 0, err
+	}
+	if problem := s.group.Claim(s.csv, providers); problem != nil {
+		s.refuse(problem)
+		return false, 0, c.stop(ctx, s)
+	}
+	if !s.group.Provides(tenancy.APIs(s.csv)...) {
+		return false, s.awaitGroup(), nil
+	}
+	problem, err := c.claimedAPIService(ctx, s)
+	if problem != nil {
+		s.refuse(problem)
+	}
+	return problem == nil && err == nil, 0, err
 }

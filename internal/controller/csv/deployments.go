@@ -9,21 +9,21 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/davit/davit/internal/apply"
-	"github.com/davit/davit/internal/installed"
 	"github.com/davit/davit/internal/render"
-	"github.com/davit/davit/internal/tenancy"
 )
 
-// rollout is how the Deployments of a CSV stand.
+// rollout is how the Deployments and APIServices of a CSV stand.
 type rollout struct {
 	// written is set if this pass created or changed one.
 	written bool
+	// rotated is set if that was to give its pods a new certificate.
+	rotated bool
+	// withPods has those whose pods have been created.
+	withPods map[string]bool
 	// unready says which is the first that has not finished rolling out.
 	unready string
 	// unhealthy says which is the first that is down. A restart in progress is not.
@@ -32,81 +32,43 @@ type rollout struct {
 	stalled bool
 }
 
-// install grants what the group adds, and writes the Deployments.
-func (c *Controller) install(ctx context.Context, s *surroundings, group tenancy.Group) (rollout, error) {
-	var r rollout
-	if group.Global() {
-		permissions, err := c.promotable(ctx, s.csv)
-		if err == nil {
-			err = c.promote(ctx, s.csv, render.Promoted(s.csv, permissions))
-		}
+// keepDeployments writes those of the CSV, notes in r how they stand, and returns them.
+func (c *Controller) keepDeployments(ctx context.Context, csv *v1alpha1.ClusterServiceVersion, in render.Setting, r *rollout) ([]render.Resource, error) {
+	var wanted []render.Resource
+	r.withPods = map[string]bool{}
+	for _, desired := range render.Deployments(csv, in) {
+		before, err := c.uncached(ctx, desired)
 		if err != nil {
-			return r, err
+			return nil, err
 		}
-	}
-	desired := render.Deployments(s.csv, s.config())
-	for _, d := range desired {
-		live, written, err := c.ensure(ctx, d)
+		live, written, err := c.write(ctx, before, desired)
 		if err != nil {
-			return r, fmt.Errorf("writing Deployment %s: %w", d.Name, err)
+			return nil, err
 		}
-		r.written = r.written || written
-		r.add(live)
+		if old, existed := before.(*appsv1.Deployment); existed && written {
+			was := old.Spec.Template.Annotations[render.AnnotationCAHash]
+			r.rotated = r.rotated || was != "" && was != desired.Spec.Template.Annotations[render.AnnotationCAHash]
+		}
+		wanted, r.written = append(wanted, desired), r.written || written
+		r.add(live.(*appsv1.Deployment))
 	}
-	return r, c.deleteDropped(ctx, s.csv, desired)
+	return wanted, nil
 }
 
-// config returns that of the CSV's Subscription, or nil.
-func (s *surroundings) config() *v1alpha1.SubscriptionConfig {
-	governing := installed.Governing(s.subs)
-	links := s.operators.Link(governing, nil)
-	for _, sub := range governing {
-		if links[sub.Name] == s.operator {
-			return sub.Spec.Config
-		}
-	}
-	return nil
-}
-
-func (c *Controller) ensure(ctx context.Context, desired *appsv1.Deployment) (_ *appsv1.Deployment, written bool, _ error) {
-	live, key := &appsv1.Deployment{}, client.ObjectKeyFromObject(desired)
-	err := c.Cached.Get(ctx, key, live)
-	if apierrors.IsNotFound(err) {
-		// The cache has only those that are labelled as managed.
-		err = c.Writer.Direct.Get(ctx, key, live)
-	}
-	if apierrors.IsNotFound(err) {
-		return desired, true, c.Cached.Create(ctx, desired, client.FieldOwner(apply.FieldManager))
-	}
+// deleteDeployments deletes those of the CSV that are not wanted.
+func (c *Controller) deleteDeployments(ctx context.Context, csv *v1alpha1.ClusterServiceVersion, wanted []render.Resource) error {
+	all, err := c.labelled(ctx, client.ObjectKeyFromObject(csv), []client.ObjectList{&appsv1.DeploymentList{}})
 	if err != nil {
-		return nil, false, err
-	}
-	next := render.UpdateDeployment(live, desired)
-	if next == nil {
-		return live, false, nil
-	}
-	return next, true, c.Cached.Update(ctx, next, client.FieldOwner(apply.FieldManager))
-}
-
-func (c *Controller) deleteDropped(ctx context.Context, csv *v1alpha1.ClusterServiceVersion, desired []*appsv1.Deployment) error {
-	var labelled appsv1.DeploymentList
-	if err := c.Cached.List(ctx, &labelled, client.InNamespace(csv.Namespace), client.MatchingLabels(render.OwnerLabels(csv))); err != nil {
 		return err
 	}
-	for i := range labelled.Items {
-		d := &labelled.Items[i]
-		// Some operators hand their own labels on to what they deploy.
-		ours := slices.ContainsFunc(d.OwnerReferences, func(r metav1.OwnerReference) bool { return r.UID == csv.UID })
-		if ours && d.DeletionTimestamp == nil && !slices.ContainsFunc(desired, func(want *appsv1.Deployment) bool { return want.Name == d.Name }) {
-			if err := c.Cached.Delete(ctx, d); client.IgnoreNotFound(err) != nil {
-				return fmt.Errorf("deleting Deployment %s: %w", d.Name, err)
-			}
-		}
-	}
-	return nil
+	// Some operators hand their own labels on to what they deploy.
+	return c.remove(ctx, slices.DeleteFunc(without(all, wanted), func(d render.Resource) bool {
+		return !slices.ContainsFunc(d.GetOwnerReferences(), func(r metav1.OwnerReference) bool { return r.UID == csv.UID })
+	}))
 }
 
 func (r *rollout) add(d *appsv1.Deployment) {
+	r.withPods[d.Name] = d.Status.Replicas > 0 || ptr.Deref(d.Spec.Replicas, 1) == 0
 	condition := func(t appsv1.DeploymentConditionType) appsv1.DeploymentCondition {
 		if i := slices.IndexFunc(d.Status.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Type == t }); i >= 0 {
 			return d.Status.Conditions[i]

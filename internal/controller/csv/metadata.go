@@ -2,7 +2,6 @@ package csv
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -14,7 +13,6 @@ import (
 	"github.com/davit/davit/internal/apply"
 	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/render"
-	"github.com/davit/davit/internal/tenancy"
 )
 
 // keepMetadata gives the CSV its finalizer and its group's annotations. One
@@ -22,8 +20,8 @@ import (
 func (c *Controller) keepMetadata(ctx context.Context, s *surroundings) error {
 	before := s.csv.ObjectMeta.DeepCopy()
 	controllerutil.AddFinalizer(s.csv, render.CleanupFinalizer)
-	if group, noGroup := tenancy.Of(s.csv.Namespace, s.groups); noGroup == nil {
-		for key, value := range group.Annotations() {
+	if s.noGroup == nil && s.group.Settled {
+		for key, value := range s.group.Annotations() {
 			metav1.SetMetaDataAnnotation(&s.csv.ObjectMeta, key, value)
 		}
 	}
@@ -31,25 +29,6 @@ func (c *Controller) keepMetadata(ctx context.Context, s *surroundings) error {
 		return nil
 	}
 	return c.patchMetadata(ctx, s.csv, before)
-}
-
-// cleanUp deletes what the garbage collector cannot: a cluster-scoped object
-// can have no namespaced owner.
-func (c *Controller) cleanUp(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) error {
-	before := csv.ObjectMeta.DeepCopy()
-	if !controllerutil.RemoveFinalizer(csv, render.CleanupFinalizer) {
-		return nil
-	}
-	owned, err := c.clusterRBAC(ctx, csv)
-	if err != nil {
-		return err
-	}
-	for _, object := range owned {
-		if err := c.Cached.Delete(ctx, object); client.IgnoreNotFound(err) != nil {
-			return fmt.Errorf("deleting %s: %w", object.GetName(), err)
-		}
-	}
-	return client.IgnoreNotFound(c.patchMetadata(ctx, csv, before))
 }
 
 func (c *Controller) patchMetadata(ctx context.Context, csv *v1alpha1.ClusterServiceVersion, before *metav1.ObjectMeta) error {

@@ -1,17 +1,20 @@
 package csv
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/davit/davit/internal/apply"
 	"github.com/davit/davit/internal/check"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/installed"
 	"github.com/davit/davit/internal/plan"
-	"github.com/davit/davit/internal/tenancy"
 )
 
 // The functions here are pure: they change nothing but the status of s.csv.
@@ -25,11 +28,18 @@ func (s *surroundings) phase() v1alpha1.ClusterServiceVersionPhase { return s.cs
 func (s *surroundings) set(phase v1alpha1.ClusterServiceVersionPhase, reason v1alpha1.ConditionReason, message string) {
 	status := &s.csv.Status
 	if status.Phase == v1alpha1.CSVPhaseNone {
-		s.csv.SetPhase(v1alpha1.CSVPhasePending, v1alpha1.CSVReasonRequirementsUnknown, "checking requirements", &s.now)
+		s.change(v1alpha1.CSVPhasePending, v1alpha1.CSVReasonRequirementsUnknown, "checking requirements")
 	}
-	if message = finding.StatusText(message); status.Phase != phase || status.Reason != reason || status.Message != message {
+	if message = finding.StatusText(message); status.Phase != phase || status.Reason != reason {
+		s.change(phase, reason, message)
+	} else if status.Message != message {
 		s.csv.SetPhase(phase, reason, message, &s.now)
 	}
+}
+
+func (s *surroundings) change(phase v1alpha1.ClusterServiceVersionPhase, reason v1alpha1.ConditionReason, message string) {
+	s.csv.SetPhase(phase, reason, message, &s.now)
+	s.changes = append(s.changes, v1alpha1.ClusterServiceVersionCondition{Phase: phase, Reason: reason, Message: message})
 }
 
 func (s *surroundings) fail(reason v1alpha1.ConditionReason, problem *finding.Finding) {
@@ -50,6 +60,9 @@ func (s *surroundings) giveWay() bool {
 		// fails, this CSV is still the one that runs.
 		return ip.Status.Phase != v1alpha1.InstallPlanPhaseFailed
 	}
+	if s.gate(s.csv) != nil {
+		return false
+	}
 	if s.phase() != v1alpha1.CSVPhaseDeleting {
 		s.set(v1alpha1.CSVPhaseReplacing, v1alpha1.CSVReasonBeingReplaced, "being replaced by "+successor.Name)
 	}
@@ -61,6 +74,32 @@ func (s *surroundings) giveWay() bool {
 	return true
 }
 
+// gate returns why a CSV holds its successor back. Once it has given way, it cannot.
+func (s *surroundings) gate(old *v1alpha1.ClusterServiceVersion) *finding.Finding {
+	i := slices.IndexFunc(s.conditions, func(c operatorsv2.OperatorCondition) bool { return c.Name == old.Name })
+	if i < 0 || gaveWay(old) {
+		return nil
+	}
+	return installed.Upgradeable(&s.conditions[i])
+}
+
+func gaveWay(old *v1alpha1.ClusterServiceVersion) bool {
+	return old.DeletionTimestamp != nil || old.Status.Phase == v1alpha1.CSVPhaseReplacing || old.Status.Phase == v1alpha1.CSVPhaseDeleting
+}
+
+// awaitGroup covers the moment until the group shows its targets and the CSV's
+// APIs. It says so only if that lasts.
+func (s *surroundings) awaitGroup() time.Duration {
+	if s.phase() != v1alpha1.CSVPhaseNone {
+		return 0
+	}
+	if left := s.csv.CreationTimestamp.Add(retry).Sub(s.now.Time); left > 0 {
+		return left
+	}
+	s.set(v1alpha1.CSVPhasePending, v1alpha1.CSVReasonRequirementsUnknown, "waiting for "+s.group.Ref()+" to show its targets and APIs; the manager's log says why it does not")
+	return 0
+}
+
 // awaitPlan keeps an operator from starting on half of its objects. It says so
 // only if the plan is in trouble: as a rule this lasts milliseconds.
 func (s *surroundings) awaitPlan(ip *v1alpha1.InstallPlan) {
@@ -69,35 +108,31 @@ func (s *surroundings) awaitPlan(ip *v1alpha1.InstallPlan) {
 	}
 }
 
-// narrowed reports whether the namespace's group is known to target less than all namespaces.
-func (s *surroundings) narrowed() bool {
-	return len(s.groups) == 1 && !tenancy.Group{Targets: tenancy.Targets(&s.groups[0])}.Global()
+// admission returns why the CSV cannot run in this namespace, or nil.
+func (s *surroundings) admission() *finding.Finding {
+	if s.noGroup != nil {
+		return s.noGroup
+	}
+	return cmp.Or(s.group.Admit(s.csv), check.Supported(s.csv), check.Name(s.csv), finding.Join(check.Webhooks(s.csv)), s.conflict())
 }
 
-// admission returns why the CSV cannot run in this namespace, or nil.
-func (s *surroundings) admission(group tenancy.Group, noGroup *finding.Finding) (v1alpha1.ConditionReason, *finding.Finding) {
-	switch {
-	case len(s.groups) == 0:
-		return v1alpha1.CSVReasonNoOperatorGroup, noGroup
-	case len(s.groups) > 1:
-		return v1alpha1.CSVReasonTooManyOperatorGroups, noGroup
-	case noGroup != nil:
-		return v1alpha1.CSVReasonUnsupportedOperatorGroup, noGroup
-	}
-	reasons := map[finding.Code]v1alpha1.ConditionReason{
-		finding.InvalidInstallModes:    v1alpha1.CSVReasonInvalidInstallModes,
-		finding.UnsupportedInstallMode: v1alpha1.CSVReasonUnsupportedOperatorGroup,
-		finding.InvalidInstallStrategy: v1alpha1.CSVReasonInvalidStrategy,
-		finding.FeatureUnsupported:     v1alpha1.CSVReasonComponentFailedNoRetry,
-		finding.InvalidManifest:        v1alpha1.CSVReasonComponentFailedNoRetry,
-		finding.OwnerConflict:          v1alpha1.CSVReasonOwnerConflict,
-	}
-	for _, problem := range []*finding.Finding{group.Admit(s.csv), check.Supported(s.csv), check.Name(s.csv), s.conflict()} {
-		if problem != nil {
-			return reasons[problem.Code], problem
-		}
-	}
-	return "", nil
+// refusals has OLM's reason for each cause that is known before a write.
+var refusals = map[finding.Code]v1alpha1.ConditionReason{
+	finding.NoOperatorGroup:           v1alpha1.CSVReasonNoOperatorGroup,
+	finding.TooManyOperatorGroups:     v1alpha1.CSVReasonTooManyOperatorGroups,
+	finding.InvalidOperatorGroup:      v1alpha1.CSVReasonUnsupportedOperatorGroup,
+	finding.NoTargetNamespaces:        v1alpha1.CSVReasonNoTargetNamespaces,
+	finding.InvalidInstallModes:       v1alpha1.CSVReasonInvalidInstallModes,
+	finding.UnsupportedInstallMode:    v1alpha1.CSVReasonUnsupportedOperatorGroup,
+	finding.APIProvidedElsewhere:      v1alpha1.CSVReasonInterOperatorGroupOwnerConflict,
+	finding.StaticProvidedAPIs:        v1alpha1.CSVReasonCannotModifyStaticOperatorGroupProvidedAPIs,
+	finding.InvalidInstallStrategy:    v1alpha1.CSVReasonInvalidStrategy,
+	finding.InvalidWebhookDescription: v1alpha1.CSVReasonInvalidWebhookDescription,
+	finding.OwnerConflict:             v1alpha1.CSVReasonOwnerConflict,
+}
+
+func (s *surroundings) refuse(problem *finding.Finding) {
+	s.fail(cmp.Or(refusals[problem.Code], v1alpha1.CSVReasonComponentFailedNoRetry), problem)
 }
 
 // conflict lets the older of two unrelated CSVs keep what both claim.
@@ -121,19 +156,25 @@ func (s *surroundings) awaitRequirements(unmet *finding.Finding) {
 }
 
 // awaitPredecessor reports whether the replaced CSV has yet to let go of its
-// Deployments. It does so as soon as it sees this one.
+// Deployments. It does so as soon as it sees this one, unless its gate is shut.
 func (s *surroundings) awaitPredecessor() bool {
 	if s.operator.CSV.Name != s.csv.Name || len(s.operator.Replaced) == 0 {
 		return false
 	}
 	old := s.operator.Replaced[0]
-	return old.DeletionTimestamp == nil && old.Status.Phase != v1alpha1.CSVPhaseReplacing && old.Status.Phase != v1alpha1.CSVPhaseDeleting
+	if held := s.gate(old); held != nil {
+		s.set(v1alpha1.CSVPhasePending, v1alpha1.CSVReasonOperatorConditionNotUpgradeable, held.Error())
+	}
+	return !gaveWay(old)
 }
 
 // installFailed returns err only where trying again soon may help.
 func (s *surroundings) installFailed(err error) (time.Duration, error) {
 	reason := v1alpha1.CSVReasonComponentFailed
-	switch {
+	switch problem, known := errors.AsType[*finding.Finding](err); {
+	case known:
+		s.refuse(problem)
+		return retry, nil
 	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
 		return 0, err
 	case apply.Passing(err):
@@ -166,7 +207,7 @@ func (s *surroundings) rollOut(r rollout) time.Duration {
 		return s.timeLeft()
 	}
 	if r.written || s.phase() != v1alpha1.CSVPhaseInstalling {
-		s.beginInstall()
+		s.beginInstall(r)
 	}
 	left := s.timeLeft()
 	switch {
@@ -181,8 +222,12 @@ func (s *surroundings) rollOut(r rollout) time.Duration {
 	return 0
 }
 
-func (s *surroundings) beginInstall() {
-	if s.phase() != v1alpha1.CSVPhaseNone && s.phase() != v1alpha1.CSVPhasePending {
+func (s *surroundings) beginInstall(r rollout) {
+	switch {
+	case s.phase() == v1alpha1.CSVPhaseNone || s.phase() == v1alpha1.CSVPhasePending:
+	case r.rotated:
+		s.set(v1alpha1.CSVPhasePending, v1alpha1.CSVReasonNeedsCertRotation, "restarting with a new certificate")
+	default:
 		s.set(v1alpha1.CSVPhasePending, v1alpha1.CSVReasonNeedsReinstall, "installing again")
 	}
 	s.set(v1alpha1.CSVPhaseInstallReady, v1alpha1.CSVReasonRequirementsMet, "all requirements are met")

@@ -3,21 +3,21 @@ package csv
 import (
 	"context"
 	"errors"
-	"fmt"
-	"reflect"
 	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/davit/davit/internal/apply"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
 )
 
 type permissions = []v1alpha1.StrategyDeploymentPermissions
 
-// promotable returns the permissions that may be extended to all namespaces:
+// promotable returns the permissions that may be extended to other namespaces:
 // those of the recorded bundle, so that editing a CSV gains nothing. Without a
 // record they are the CSV's own, which its accounts are by now known to hold.
 func (c *Controller) promotable(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) (permissions, error) {
@@ -45,50 +45,52 @@ func (c *Controller) recordedPermissions(ctx context.Context, csv *v1alpha1.Clus
 	return recorded, true, nil
 }
 
-// promote makes desired the CSV's only promoted roles and bindings. Their
-// names hash their content, so one that exists is up to date.
-func (c *Controller) promote(ctx context.Context, csv *v1alpha1.ClusterServiceVersion, desired []render.Object) error {
-	existing, err := c.clusterRBAC(ctx, csv)
+func rbacKinds() []client.ObjectList {
+	return []client.ObjectList{&rbacv1.ClusterRoleBindingList{}, &rbacv1.ClusterRoleList{}, &rbacv1.RoleBindingList{}, &rbacv1.RoleList{}}
+}
+
+// promote extends the CSV's permissions to the other targets of its group that exist.
+func (c *Controller) promote(ctx context.Context, s *surroundings) error {
+	reach := s.group
+	if !reach.Global() {
+		reach.Targets = nil
+		for _, target := range s.group.Targets {
+			var namespace corev1.Namespace
+			if err := c.Cached.Get(ctx, client.ObjectKey{Name: target}, &namespace, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+				return err
+			} else if err == nil && namespace.DeletionTimestamp == nil && target != s.csv.Namespace {
+				reach.Targets = append(reach.Targets, target)
+			}
+		}
+	}
+	var desired []render.Resource
+	if len(reach.Targets) > 0 {
+		permissions, err := c.promotable(ctx, s.csv)
+		if err != nil {
+			return err
+		}
+		desired = render.Promoted(s.csv, reach, permissions)
+	}
+	if err := c.keep(apply.As(ctx, s.group), desired...); err != nil {
+		return err
+	}
+	promoted, err := c.promoted(ctx, s.csv)
 	if err != nil {
 		return err
 	}
-	same := func(a, b client.Object) bool {
-		return a.GetName() == b.GetName() && reflect.TypeOf(a) == reflect.TypeOf(b)
-	}
-	for _, want := range desired {
-		if !slices.ContainsFunc(existing, func(have client.Object) bool { return same(have, want.Resource) }) {
-			if err := c.Writer.Apply(ctx, want.Resource); err != nil {
-				return fmt.Errorf("extending the role %s to all namespaces: %w", want.GetName(), err)
-			}
-		}
-	}
-	for _, have := range existing {
-		wanted := slices.ContainsFunc(desired, func(want render.Object) bool { return same(have, want.Resource) })
-		if have.GetLabels()[render.LabelPromoted] != "" && !wanted {
-			if err := c.Cached.Delete(ctx, have); client.IgnoreNotFound(err) != nil {
-				return fmt.Errorf("withdrawing the role %s from other namespaces: %w", have.GetName(), err)
-			}
-		}
-	}
-	return nil
+	return c.remove(ctx, without(promoted, desired))
 }
 
-// clusterRBAC returns the ClusterRoleBindings and ClusterRoles that have the CSV's owner labels.
-func (c *Controller) clusterRBAC(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) ([]client.Object, error) {
-	var (
-		bindings rbacv1.ClusterRoleBindingList
-		roles    rbacv1.ClusterRoleList
-		out      []client.Object
-	)
-	owner := client.MatchingFields{byOwner: client.ObjectKeyFromObject(csv).String()}
-	if err := errors.Join(c.Cached.List(ctx, &bindings, owner), c.Cached.List(ctx, &roles, owner)); err != nil {
-		return nil, err
+// withdraw deletes the CSV's promoted roles and bindings, but for those that stay.
+func (c *Controller) withdraw(ctx context.Context, csv *v1alpha1.ClusterServiceVersion, stays func(render.Resource) bool) error {
+	promoted, err := c.promoted(ctx, csv)
+	if err != nil {
+		return err
 	}
-	for i := range bindings.Items {
-		out = append(out, &bindings.Items[i])
-	}
-	for i := range roles.Items {
-		out = append(out, &roles.Items[i])
-	}
-	return out, nil
+	return c.remove(ctx, slices.DeleteFunc(promoted, stays))
+}
+
+func (c *Controller) promoted(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) ([]render.Resource, error) {
+	all, err := c.labelled(ctx, client.ObjectKeyFromObject(csv), rbacKinds())
+	return slices.DeleteFunc(all, func(o render.Resource) bool { return o.GetLabels()[render.LabelPromoted] == "" }), err
 }

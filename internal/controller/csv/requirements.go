@@ -14,6 +14,7 @@ import (
 	"k8s.io/component-helpers/auth/rbac/validation"
 
 	"github.com/davit/davit/internal/check"
+	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
 )
@@ -25,6 +26,9 @@ const (
 	notPresent   = v1alpha1.RequirementStatusReasonNotPresent
 	notSatisfied = v1alpha1.RequirementStatusReasonPresentNotSatisfied
 	notAvailable = v1alpha1.RequirementStatusReasonNotAvailable
+
+	deploymentFound    v1alpha1.StatusReason = "DeploymentFound"
+	deploymentNotFound v1alpha1.StatusReason = "DeploymentNotFound"
 )
 
 // meetRequirements fills in status.requirementStatus, and returns what is
@@ -34,7 +38,7 @@ func (s *surroundings) meetRequirements(f *facts) *finding.Finding {
 	s.csv.Status.RequirementStatus = all
 	var unmet []string
 	for _, r := range all {
-		if r.Status != present {
+		if r.Status != present && r.Status != deploymentFound {
 			unmet = append(unmet, fmt.Sprintf("%s %s %s", r.Kind, r.Name, r.Message))
 		}
 	}
@@ -115,6 +119,14 @@ func (s *surroundings) apiRequirements(f *facts) []requirement {
 		add(requirement{Group: "apiregistration.k8s.io", Version: "v1", Kind: "APIService", Name: api.GetName()},
 			schema.GroupVersionKind{Group: api.Group, Version: api.Version, Kind: api.Kind})
 	}
+	servers := render.Servers(s.csv)
+	for _, api := range s.csv.Spec.APIServiceDefinitions.Owned {
+		r := requirement{Group: "apiregistration.k8s.io", Version: "v1", Kind: "APIService", Name: api.GetName(), Status: deploymentFound}
+		if !slices.ContainsFunc(servers, func(s render.Server) bool { return s.Deployment == api.DeploymentName && s.Spec != nil }) {
+			r.Status, r.Message = deploymentNotFound, fmt.Sprintf("names the Deployment %q, which the CSV does not declare", api.DeploymentName)
+		}
+		out = append(out, r)
+	}
 	for _, api := range s.csv.Spec.NativeAPIs {
 		gvk := schema.GroupVersionKind(api)
 		add(requirement{Group: api.Group, Version: api.Version, Kind: api.Kind, Name: gvk.GroupVersion().String()}, gvk)
@@ -133,8 +145,8 @@ func (s *surroundings) accountRequirements(f *facts) []requirement {
 		case s.onlyOthersOwn(a):
 			r.Status, r.Message = notSatisfied, "belongs to another CSV"
 		default:
-			addRules(&r, "namespaced rule:", strategy.Permissions, a.inNamespace)
-			addRules(&r, "cluster rule:", strategy.ClusterPermissions, a.everywhere)
+			addRules(&r, "namespaced rule:", strategy.Permissions, a.InNamespace)
+			addRules(&r, "cluster rule:", strategy.ClusterPermissions, a.Everywhere)
 		}
 		out = append(out, r)
 	}
@@ -142,7 +154,7 @@ func (s *surroundings) accountRequirements(f *facts) []requirement {
 }
 
 // onlyOthersOwn reports whether the account would go with other CSVs alone.
-func (s *surroundings) onlyOthersOwn(a *account) bool {
+func (s *surroundings) onlyOthersOwn(a *cluster.Account) bool {
 	others := false
 	for _, ref := range a.OwnerReferences {
 		if ref.UID == s.csv.UID {

@@ -4,13 +4,17 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,19 +23,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/davit/davit/internal/controller/wake"
 	"github.com/davit/davit/internal/render"
+	"github.com/davit/davit/internal/tenancy"
 )
 
 // The cache's indexes, which keep the cost of a reconcile apart from the size of the cluster.
 const (
-	// byCRD finds the CSVs that own or require a CRD.
-	byCRD = "crd"
-	// byOwner finds ClusterRoles and their bindings by the CSV in their owner labels.
+	// byAPI finds the CSVs that own or require a CRD or an APIService.
+	byAPI = "api"
+	// byOwner finds objects by render.Origin.
 	byOwner = "owner"
-	// bySubject finds ClusterRoleBindings by subjectKey.
-	bySubject = "subject"
+	// byTarget finds CSVs by the namespaces that their group targets.
+	byTarget = "target"
 )
 
 const recordedBundles = 1024
@@ -45,23 +51,72 @@ func (c *Controller) Setup(ctx context.Context, mgr manager.Manager) error {
 	inNamespace := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
 		return c.matching(ctx, nil, client.InNamespace(o.GetNamespace()))
 	})
-	ownerOrNeedy := handler.EnqueueRequestsFromMapFunc(c.ownerOrNeedy)
-	return builder.ControllerManagedBy(mgr).Named("csv").WithOptions(wake.Backoff()).
+	ownerOrNeedy, owner := handler.EnqueueRequestsFromMapFunc(c.ownerOrNeedy), handler.EnqueueRequestsFromMapFunc(origin)
+	built, err := builder.ControllerManagedBy(mgr).Named("csv").WithOptions(wake.Backoff()).
 		For(&v1alpha1.ClusterServiceVersion{}).
 		Watches(&v1alpha1.ClusterServiceVersion{}, inNamespace).
 		Watches(&v1alpha1.InstallPlan{}, inNamespace).
 		Watches(&v1alpha1.Subscription{}, inNamespace, builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, linkChanged))).
-		Watches(&operatorsv1.OperatorGroup{}, inNamespace).
+		Watches(&operatorsv1.OperatorGroup{}, handler.EnqueueRequestsFromMapFunc(c.membersOrRivals)).
+		Watches(&operatorsv2.OperatorCondition{}, inNamespace).
+		Watches(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(c.inOrTargeting)).
 		Watches(&corev1.ServiceAccount{}, inNamespace).
+		Watches(&corev1.Service{}, owner).
+		Watches(&corev1.Secret{}, owner).
 		Watches(&appsv1.Deployment{}, ownerOrNeedy).
 		Watches(&rbacv1.Role{}, inNamespace).
+		Watches(&rbacv1.Role{}, owner).
 		Watches(&rbacv1.RoleBinding{}, inNamespace).
+		Watches(&rbacv1.RoleBinding{}, owner).
 		Watches(&rbacv1.ClusterRole{}, ownerOrNeedy).
 		Watches(&rbacv1.ClusterRoleBinding{}, ownerOrNeedy).
-		Watches(&apiextensionsv1.CustomResourceDefinition{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
-			return c.matching(ctx, nil, client.MatchingFields{byCRD: o.GetName()})
-		})).
-		Complete(c)
+		Watches(&admissionv1.ValidatingWebhookConfiguration{}, owner).
+		Watches(&admissionv1.MutatingWebhookConfiguration{}, owner).
+		Watches(&apiregistrationv1.APIService{}, handler.EnqueueRequestsFromMapFunc(c.concerned)).
+		Watches(&apiextensionsv1.CustomResourceDefinition{}, handler.EnqueueRequestsFromMapFunc(c.concerned)).
+		Build(c)
+	c.proxy.cache = mgr.GetCache()
+	c.proxy.watch = func(kind client.Object) error {
+		return built.Watch(source.Kind(mgr.GetCache(), kind, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
+			return c.matching(ctx, nil, everywhere)
+		})))
+	}
+	return err
+}
+
+const everywhere = client.InNamespace(corev1.NamespaceAll)
+
+func origin(_ context.Context, o client.Object) []reconcile.Request {
+	if owner, labelled := render.Origin(o); labelled {
+		return []reconcile.Request{{NamespacedName: owner}}
+	}
+	return nil
+}
+
+// concerned maps a CRD or an APIService to the CSVs that own or require it.
+func (c *Controller) concerned(ctx context.Context, o client.Object) []reconcile.Request {
+	if o.GetName() == proxyCRD {
+		return c.matching(ctx, nil, everywhere)
+	}
+	return append(origin(ctx, o), c.matching(ctx, nil, client.MatchingFields{byAPI: o.GetName()})...)
+}
+
+func (c *Controller) inOrTargeting(ctx context.Context, o client.Object) []reconcile.Request {
+	return append(c.matching(ctx, nil, client.InNamespace(o.GetName())), c.matching(ctx, nil, client.MatchingFields{byTarget: o.GetName()})...)
+}
+
+// membersOrRivals maps a group to its CSVs, and to those whose APIs it may free or take.
+func (c *Controller) membersOrRivals(ctx context.Context, o client.Object) []reconcile.Request {
+	return c.matching(ctx, func(csv *v1alpha1.ClusterServiceVersion) bool {
+		switch csv.Status.Reason {
+		case "", v1alpha1.CSVReasonInterOperatorGroupOwnerConflict, v1alpha1.CSVReasonCannotModifyStaticOperatorGroupProvidedAPIs:
+			return true
+		default:
+			return csv.Namespace == o.GetNamespace() || slices.ContainsFunc(tenancy.APIs(csv), func(api string) bool {
+				return strings.Contains(o.GetAnnotations()[operatorsv1.OperatorGroupProvidedAPIsAnnotationKey], api)
+			})
+		}
+	}, everywhere)
 }
 
 // linkChanged lets a Subscription's config follow it to the CSV that it adopts.
@@ -74,11 +129,12 @@ var linkChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 // ownerOrNeedy maps an object to the CSV in its labels. One without may matter
 // to CSVs that lack something, and to those whose roles no plan made.
 func (c *Controller) ownerOrNeedy(ctx context.Context, o client.Object) []reconcile.Request {
-	if owner, labelled := render.LabelledOwner(o); labelled {
-		return []reconcile.Request{{NamespacedName: owner}}
+	if owner := origin(ctx, o); owner != nil {
+		return owner
 	}
 	return c.matching(ctx, func(csv *v1alpha1.ClusterServiceVersion) bool {
-		return csv.Status.Reason == v1alpha1.CSVReasonRequirementsNotMet || csv.Annotations[render.AnnotationProperties] == ""
+		lacking := csv.Status.Reason == v1alpha1.CSVReasonRequirementsNotMet || csv.Status.Reason == v1alpha1.CSVReasonComponentFailedNoRetry
+		return lacking || csv.Annotations[render.AnnotationProperties] == ""
 	}, client.InNamespace(o.GetNamespace()))
 }
 
@@ -98,27 +154,31 @@ func (c *Controller) matching(ctx context.Context, match func(*v1alpha1.ClusterS
 }
 
 func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
-	owner := func(o client.Object) []string {
-		if csv, labelled := render.LabelledOwner(o); labelled {
-			return []string{csv.String()}
-		}
-		return nil
-	}
-	return errors.Join(
-		indexer.IndexField(ctx, &rbacv1.ClusterRole{}, byOwner, owner),
-		indexer.IndexField(ctx, &rbacv1.ClusterRoleBinding{}, byOwner, owner),
-		indexer.IndexField(ctx, &rbacv1.ClusterRoleBinding{}, bySubject, func(o client.Object) (keys []string) {
-			for _, subject := range o.(*rbacv1.ClusterRoleBinding).Subjects {
-				keys = append(keys, subjectKey(subject, ""))
-			}
-			return keys
-		}),
-		indexer.IndexField(ctx, &v1alpha1.ClusterServiceVersion{}, byCRD, func(o client.Object) (names []string) {
-			crds := o.(*v1alpha1.ClusterServiceVersion).Spec.CustomResourceDefinitions
-			for _, crd := range slices.Concat(crds.Owned, crds.Required) {
+	errs := []error{
+		indexer.IndexField(ctx, &v1alpha1.ClusterServiceVersion{}, byAPI, func(o client.Object) (names []string) {
+			spec := &o.(*v1alpha1.ClusterServiceVersion).Spec
+			for _, crd := range slices.Concat(spec.CustomResourceDefinitions.Owned, spec.CustomResourceDefinitions.Required) {
 				names = append(names, crd.Name)
+			}
+			for _, api := range slices.Concat(spec.APIServiceDefinitions.Owned, spec.APIServiceDefinitions.Required) {
+				names = append(names, api.GetName())
 			}
 			return names
 		}),
-	)
+		indexer.IndexField(ctx, &v1alpha1.ClusterServiceVersion{}, byTarget, func(o client.Object) []string {
+			return strings.Split(o.GetAnnotations()[operatorsv1.OperatorGroupTargetsAnnotationKey], ",")
+		}),
+	}
+	for _, kind := range []client.Object{
+		&rbacv1.ClusterRole{}, &rbacv1.ClusterRoleBinding{}, &rbacv1.Role{}, &rbacv1.RoleBinding{}, &appsv1.Deployment{},
+		&admissionv1.ValidatingWebhookConfiguration{}, &admissionv1.MutatingWebhookConfiguration{}, &apiregistrationv1.APIService{},
+	} {
+		errs = append(errs, indexer.IndexField(ctx, kind, byOwner, func(o client.Object) []string {
+			if csv, labelled := render.Origin(o); labelled {
+				return []string{csv.String()}
+			}
+			return nil
+		}))
+	}
+	return errors.Join(errs...)
 }

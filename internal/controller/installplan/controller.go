@@ -8,7 +8,9 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -19,6 +21,7 @@ import (
 	"github.com/davit/davit/internal/apply"
 	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/controller/wake"
+	"github.com/davit/davit/internal/metrics"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/store"
 )
@@ -32,6 +35,8 @@ type Controller struct {
 	Writer    apply.Writer
 	Store     *store.Store
 	Inspector *cluster.Inspector
+	Events    events.EventRecorder
+	Counters  *metrics.Counters
 
 	locks locks
 	wake  wake.Source
@@ -58,6 +63,8 @@ func (c *Controller) Setup(mgr manager.Manager) error {
 		For(&v1alpha1.InstallPlan{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&apiextensionsv1.CustomResourceDefinition{}, unfinished).
 		Watches(&operatorsv1.OperatorGroup{}, unfinished).
+		Watches(&corev1.Secret{}, unfinished).
+		Watches(&corev1.Service{}, unfinished).
 		WatchesRawSource(&c.wake).
 		Complete(c)
 }

@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"slices"
 
-	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/davit/davit/internal/apply"
 	"github.com/davit/davit/internal/check"
+	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/installed"
 	"github.com/davit/davit/internal/plan"
@@ -70,11 +71,10 @@ func (r *run) offer(ctx context.Context) error {
 }
 
 func (r *run) checkAndWrite(ctx context.Context) error {
-	var groups operatorsv1.OperatorGroupList
-	if err := r.Cached.List(ctx, &groups, client.InNamespace(r.ip.Namespace)); err != nil {
+	group, noGroup, err := cluster.Group(ctx, r.Cached, r.ip.Namespace)
+	if err != nil {
 		return err
 	}
-	group, noGroup := tenancy.Of(r.ip.Namespace, groups.Items)
 	if noGroup != nil {
 		return noGroup
 	}
@@ -103,7 +103,7 @@ func (r *run) checkAndWrite(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.write(ctx, steps)
+	return r.write(apply.As(ctx, group), steps)
 }
 
 func (r *run) render(ctx context.Context, group tenancy.Group) ([]*render.Operator, error) {

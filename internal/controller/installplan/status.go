@@ -29,6 +29,10 @@ func (r *run) conclude(err error) (time.Duration, error) {
 	case errors.Is(err, errBusy):
 		*status = *r.saved.DeepCopy()
 		return 0, nil
+	case errors.Is(err, errNoConverter):
+		r.clearProblem()
+		status.Message = finding.StatusText(err.Error())
+		return retry, nil
 	case apierrors.IsConflict(err):
 		return 0, err
 	case needsPerson && problem.Code == finding.InvalidPlan:

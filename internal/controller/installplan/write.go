@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -12,17 +11,13 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/apply"
-	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/render"
 )
-
-type crd = apiextensionsv1.CustomResourceDefinition
 
 func unwritten(step *v1alpha1.Step) bool { return step.Status == v1alpha1.StepStatusUnknown }
 
@@ -116,38 +111,6 @@ func (r *run) own(ctx context.Context, object client.Object, live metav1.Object,
 	}
 	apply.AddOwners(object, render.OwnerReference(v1alpha1.ClusterServiceVersionKind, csv.Name, csv.UID))
 	return nil
-}
-
-// writeCRD marks the CRD as installed with the item's CSV and with those that
-// still exist, and updates it unless that would narrow it for another.
-func (r *run) writeCRD(ctx context.Context, next *crd, live metav1.Object, item *plan.Item) error {
-	owners := []types.NamespacedName{{Namespace: r.ip.Namespace, Name: item.CSV}}
-	if live != nil {
-		others, err := cluster.LiveOwners(ctx, r.Cached, live)
-		if err != nil {
-			return err
-		}
-		owners = append(owners, others...)
-	}
-	marks := map[string]string{}
-	for _, owner := range owners {
-		key, value := render.AlongsideAnnotation(owner)
-		marks[key] = value
-	}
-	mark := func(object *crd) {
-		if object.Annotations == nil {
-			object.Annotations = map[string]string{}
-		}
-		maps.Copy(object.Annotations, marks)
-	}
-	if known := r.facts.CRDs[next.Name]; known != nil && known.Keep(next, item.CSV) {
-		kept := &crd{ObjectMeta: metav1.ObjectMeta{Name: next.Name}}
-		patch := client.MergeFrom(kept.DeepCopy())
-		mark(kept)
-		return r.Cached.Patch(ctx, kept, patch, client.FieldOwner(apply.FieldManager))
-	}
-	mark(next)
-	return r.Writer.Apply(ctx, next)
 }
 
 // established reports whether the API server serves every CRD of the plan.

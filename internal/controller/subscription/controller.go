@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -33,6 +34,7 @@ type Controller struct {
 	Cached  client.Client
 	Direct  client.Client
 	Planner *planner.Planner
+	Events  events.EventRecorder
 
 	wake wake.Source
 }
@@ -45,17 +47,19 @@ func (c *Controller) Setup(mgr manager.Manager) error {
 	inNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []reconcile.Request {
 		return []reconcile.Request{request(o.GetNamespace())}
 	})
+	refused := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
+		return c.namespacesWith(ctx, refusedByPreflight)
+	})
 	return builder.ControllerManagedBy(mgr).Named("subscription").WithOptions(wake.Backoff()).
 		Watches(&v1alpha1.Subscription{}, inNamespace).
 		Watches(&v1alpha1.InstallPlan{}, inNamespace).
 		Watches(&v1alpha1.ClusterServiceVersion{}, inNamespace).
 		Watches(&operatorsv1.OperatorGroup{}, inNamespace).
+		Watches(&operatorsv1.OperatorGroup{}, refused).
 		Watches(&v1alpha1.CatalogSource{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
 			return c.seeing(ctx, o.GetNamespace())
 		})).
-		Watches(&apiextensionsv1.CustomResourceDefinition{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
-			return c.namespacesWith(ctx, refusedByPreflight)
-		})).
+		Watches(&apiextensionsv1.CustomResourceDefinition{}, refused).
 		WatchesRawSource(&c.wake).
 		Complete(c)
 }

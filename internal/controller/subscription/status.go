@@ -13,7 +13,6 @@ import (
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/planner"
 	"github.com/davit/davit/internal/resolve"
-	"github.com/davit/davit/internal/tenancy"
 )
 
 type (
@@ -70,7 +69,7 @@ func (r *report) blocked() (*finding.Finding, planner.Stage) {
 	if r.Blocked != nil {
 		causes, stage = append(causes, r.Blocked), r.Stage
 	}
-	switch _, noGroup := tenancy.Of(r.state.Namespace, r.state.Groups); {
+	switch _, noGroup := r.state.Group(); {
 	case r.Plan != nil && r.Plan.Object.Status.Phase == v1alpha1.InstallPlanPhaseFailed:
 		ip := r.Plan.Object
 		causes = append(causes, finding.New(finding.StepFailed, finding.Ref(v1alpha1.InstallPlanKind, ip.Namespace, ip.Name), "%s", ip.Status.Message))

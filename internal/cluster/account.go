@@ -1,0 +1,89 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// bySubject finds ClusterRoleBindings by subjectKey.
+const bySubject = "subject"
+
+// Account is a ServiceAccount and the rules that RBAC grants it.
+type Account struct {
+	corev1.ServiceAccount
+	InNamespace, Everywhere []rbacv1.PolicyRule
+}
+
+// IndexSubjects prepares the cache for ReadAccount.
+func IndexSubjects(ctx context.Context, indexer client.FieldIndexer) error {
+	return indexer.IndexField(ctx, &rbacv1.ClusterRoleBinding{}, bySubject, func(o client.Object) (keys []string) {
+		for _, subject := range o.(*rbacv1.ClusterRoleBinding).Subjects {
+			keys = append(keys, subjectKey(subject, ""))
+		}
+		return keys
+	})
+}
+
+// ReadAccount returns nil if there is none.
+func ReadAccount(ctx context.Context, cached client.Reader, key client.ObjectKey) (*Account, error) {
+	a := &Account{}
+	if err := cached.Get(ctx, key, &a.ServiceAccount); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	subjects := []string{subjectKey(rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Name: key.Name}, key.Namespace)}
+	for _, group := range append(serviceaccount.MakeGroupNames(key.Namespace), user.AllAuthenticated) {
+		subjects = append(subjects, subjectKey(rbacv1.Subject{Kind: rbacv1.GroupKind, Name: group}, ""))
+	}
+	for _, subject := range subjects {
+		var bindings rbacv1.ClusterRoleBindingList
+		if err := cached.List(ctx, &bindings, client.MatchingFields{bySubject: subject}, client.UnsafeDisableDeepCopy); err != nil {
+			return nil, err
+		}
+		for _, binding := range bindings.Items {
+			if err := addRules(ctx, cached, &a.Everywhere, binding.RoleRef, ""); err != nil {
+				return nil, err
+			}
+		}
+	}
+	a.InNamespace = slices.Clone(a.Everywhere)
+	var bindings rbacv1.RoleBindingList
+	if err := cached.List(ctx, &bindings, client.InNamespace(key.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+		return nil, err
+	}
+	for _, binding := range bindings.Items {
+		if slices.ContainsFunc(binding.Subjects, func(s rbacv1.Subject) bool { return slices.Contains(subjects, subjectKey(s, key.Namespace)) }) {
+			if err := addRules(ctx, cached, &a.InNamespace, binding.RoleRef, key.Namespace); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return a, nil
+}
+
+func addRules(ctx context.Context, cached client.Reader, rules *[]rbacv1.PolicyRule, ref rbacv1.RoleRef, namespace string) error {
+	if ref.Kind == "Role" {
+		var role rbacv1.Role
+		err := cached.Get(ctx, client.ObjectKey{Namespace: namespace, Name: ref.Name}, &role, client.UnsafeDisableDeepCopy)
+		*rules = append(*rules, role.Rules...)
+		return client.IgnoreNotFound(err)
+	}
+	var role rbacv1.ClusterRole
+	err := cached.Get(ctx, client.ObjectKey{Name: ref.Name}, &role, client.UnsafeDisableDeepCopy)
+	*rules = append(*rules, role.Rules...)
+	return client.IgnoreNotFound(err)
+}
+
+// subjectKey names a subject as the API server knows it, where an account is a user.
+func subjectKey(s rbacv1.Subject, bindingNamespace string) string {
+	if s.Kind == rbacv1.ServiceAccountKind {
+		return rbacv1.UserKind + " " + serviceaccount.MakeUsername(cmp.Or(s.Namespace, bindingNamespace), s.Name)
+	}
+	return s.Kind + " " + s.Name
+}

@@ -4,34 +4,20 @@ package manager
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/go-logr/logr"
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	davit "github.com/davit/davit/api/v1alpha1"
-	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/apply"
 	"github.com/davit/davit/internal/cluster"
-	"github.com/davit/davit/internal/controller/catalogsource"
-	"github.com/davit/davit/internal/controller/collector"
-	"github.com/davit/davit/internal/controller/csv"
-	"github.com/davit/davit/internal/controller/installplan"
-	"github.com/davit/davit/internal/controller/operatorgroup"
-	"github.com/davit/davit/internal/controller/subscription"
-	"github.com/davit/davit/internal/fetch"
 	"github.com/davit/davit/internal/metrics"
-	"github.com/davit/davit/internal/planner"
 	"github.com/davit/davit/internal/source"
 	"github.com/davit/davit/internal/store"
 	"github.com/davit/davit/internal/version"
@@ -93,58 +79,39 @@ func Run(ctx context.Context, cfg *rest.Config, o Options) error {
 	return mgr.Start(ctx)
 }
 
+// parts are what the controllers share.
+type parts struct {
+	Options
+	mgr            manager.Manager
+	cached, direct client.Client
+	events         events.EventRecorder
+	counters       *metrics.Counters
+	sources        *source.Set
+	writer         apply.Writer
+	store          *store.Store
+	inspector      *cluster.Inspector
+}
+
 func setup(ctx context.Context, mgr manager.Manager, direct client.Client, o Options) error {
 	discoverer, err := discovery.NewDiscoveryClientForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return err
 	}
-	var (
-		cached    = mgr.GetClient()
-		sources   = &source.Set{}
-		counters  = metrics.NewCounters()
-		events    = mgr.GetEventRecorder(apply.FieldManager)
-		writer    = apply.Writer{Cached: cached, Direct: direct}
-		stored    = &store.Store{Namespace: o.Namespace, Cached: cached, Direct: direct}
-		inspector = &cluster.Inspector{Cached: cached, Direct: direct, Discovery: cluster.Discovery{Client: discoverer.RESTClient()}}
-		plans     = &planner.Planner{
-			Cached: cached, Sources: sources, Fetcher: fetch.New(ctx), Store: stored, Inspector: inspector, Counters: counters, GlobalNamespace: o.GlobalNamespace,
-		}
-	)
-	directories := map[types.NamespacedName]string{}
-	for name, path := range o.Directories {
-		directories[types.NamespacedName{Namespace: o.GlobalNamespace, Name: name}] = path
+	cached := mgr.GetClient()
+	p := &parts{
+		Options: o, mgr: mgr, cached: cached, direct: direct,
+		events:    mgr.GetEventRecorder(apply.FieldManager),
+		counters:  metrics.NewCounters(),
+		sources:   &source.Set{},
+		writer:    apply.Writer{Cached: cached, Direct: direct},
+		store:     &store.Store{Namespace: o.Namespace, Cached: cached, Direct: direct},
+		inspector: &cluster.Inspector{Cached: cached, Direct: direct, Discovery: cluster.Discovery{Client: discoverer.RESTClient()}},
 	}
 	return errors.Join(
 		cluster.IndexSubjects(ctx, mgr.GetFieldIndexer()),
-		catalogsource.Setup(mgr, catalogsource.Options{
-			Sources: sources, Directories: directories, CacheDir: o.CacheDir, InsecureRegistries: o.InsecureRegistries, AllowLoopback: o.AllowLoopback,
-		}),
-		(&operatorgroup.Controller{Cached: cached}).Setup(mgr),
-		(&operatorgroup.Labeller{Cached: cached}).Setup(ctx, mgr),
-		(&subscription.Controller{Cached: cached, Direct: direct, Planner: plans, Events: events}).Setup(mgr),
-		(&installplan.Controller{Cached: cached, Writer: writer, Store: stored, Inspector: inspector, Events: events, Counters: counters}).Setup(mgr),
-		(&csv.Controller{Cached: cached, Writer: writer, Store: stored, Discovery: inspector.Discovery, Events: events, Counters: counters}).Setup(ctx, mgr),
-		(&collector.Controller{Direct: direct, Store: stored}).Setup(mgr),
-		apiserver.Setup(mgr, apiserver.Options{
-			Namespace: o.Namespace, GlobalNamespace: o.GlobalNamespace, Sources: sources, Listen: o.Listen, Advertise: o.Advertise, Preview: plans.Preview,
-		}),
+		p.setupCatalogs(),
+		p.setupTenancy(ctx),
+		p.setupPlans(ctx),
+		p.setupOperators(ctx),
 	)
-}
-
-// addDirectorySources creates a CatalogSource for each directory that has none.
-func addDirectorySources(ctx context.Context, c client.Client, o Options) error {
-	for name := range o.Directories {
-		src := &v1alpha1.CatalogSource{
-			ObjectMeta: metav1.ObjectMeta{Namespace: o.GlobalNamespace, Name: name},
-			Spec:       v1alpha1.CatalogSourceSpec{SourceType: davit.SourceTypeDirectory, DisplayName: name},
-		}
-		err := c.Get(ctx, client.ObjectKeyFromObject(src), &v1alpha1.CatalogSource{})
-		if apierrors.IsNotFound(err) {
-			err = c.Create(ctx, src)
-		}
-		if err != nil {
-			return fmt.Errorf("creating CatalogSource %s/%s: %w", o.GlobalNamespace, name, err)
-		}
-	}
-	return nil
 }

@@ -1,0 +1,28 @@
+package manager
+
+import (
+	"context"
+	"errors"
+
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/controller/collector"
+	"github.com/davit/davit/internal/controller/installplan"
+	"github.com/davit/davit/internal/controller/subscription"
+	"github.com/davit/davit/internal/fetch"
+	"github.com/davit/davit/internal/planner"
+)
+
+// setupPlans adds what makes, previews, runs and prunes plans.
+func (p *parts) setupPlans(ctx context.Context) error {
+	plans := &planner.Planner{
+		Cached: p.cached, Sources: p.sources, Fetcher: fetch.New(ctx), Store: p.store, Inspector: p.inspector, Counters: p.counters, GlobalNamespace: p.GlobalNamespace,
+	}
+	return errors.Join(
+		(&subscription.Controller{Cached: p.cached, Direct: p.direct, Planner: plans, Events: p.events}).Setup(p.mgr),
+		(&installplan.Controller{Cached: p.cached, Writer: p.writer, Store: p.store, Inspector: p.inspector, Events: p.events, Counters: p.counters}).Setup(p.mgr),
+		(&collector.Controller{Direct: p.direct, Store: p.store}).Setup(p.mgr),
+		apiserver.Setup(p.mgr, apiserver.Options{
+			Namespace: p.Namespace, GlobalNamespace: p.GlobalNamespace, Sources: p.sources, Listen: p.Listen, Advertise: p.Advertise, Preview: plans.Preview,
+		}),
+	)
+}

@@ -15,6 +15,10 @@ const (
 // LabelUpload marks the ConfigMaps that were uploaded for one CatalogSource.
 const LabelUpload = Prefix + "upload"
 
+// AnnotationRefresh has a CatalogSource loaded again, and so its tag looked up
+// again, whenever its value changes.
+const AnnotationRefresh = Prefix + "refresh"
+
 // The conditions that davit adds to a CatalogSource. Each carries
 // observedGeneration. Loaded is there from the first status write; the others
 // are True or absent.
@@ -31,6 +35,9 @@ const (
 	ConditionContentWarnings = "ContentWarnings"
 	// ConditionSpecIgnored lists settings that this version does not act on.
 	ConditionSpecIgnored = "SpecIgnored"
+	// ConditionRefreshed has the value of AnnotationRefresh as its message, once
+	// the load that it asked for has ended.
+	ConditionRefreshed = "Refreshed"
 )
 
 // Reasons of the Loaded condition, besides the codes of findings.

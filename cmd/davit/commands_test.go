@@ -3,15 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
-	"log"
 	"net/http/httptest"
 	"os/exec"
 	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/rogpeppe/go-internal/testscript"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -22,6 +19,7 @@ import (
 	"github.com/davit/davit/internal/fixture"
 	"github.com/davit/davit/internal/manifest"
 	"github.com/davit/davit/internal/sandbox/sandboxtest"
+	"github.com/davit/davit/internal/source/image/imagetest"
 )
 
 // scripts has what the scripts need besides davit. It stands in for kubectl,
@@ -45,7 +43,7 @@ func scriptCommands(t *testing.T, kubeconfig string) map[string]func(*testscript
 	s := scripts{t, c, kubeconfig}
 	return map[string]func(*testscript.TestScript, bool, []string){
 		"apply": s.apply, "bundle": s.bundle, "eventually": s.eventually,
-		"exits": exits, "get": s.get, "impersonate": s.impersonate, "namespace": s.namespace, "registry": emptyRegistry,
+		"exits": exits, "get": s.get, "impersonate": s.impersonate, "namespace": s.namespace, "push": s.push, "registry": emptyRegistry,
 	}
 }
 
@@ -65,9 +63,21 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 
 // registry starts an empty image registry on loopback, and sets $REGISTRY.
 func emptyRegistry(ts *testscript.TestScript, _ bool, _ []string) {
-	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	server := httptest.NewServer(imagetest.Handler())
 	ts.Defer(server.Close)
 	ts.Setenv("REGISTRY", server.Listener.Addr().String())
+}
+
+// push IMAGE PACKAGE... pushes a catalog with one version of each package.
+func (s scripts) push(ts *testscript.TestScript, _ bool, args []string) {
+	files := map[string][]byte{}
+	for _, pkg := range args[1:] {
+		files[pkg+".json"] = fmt.Appendf(nil, `{"schema": "olm.package", "name": %[1]q, "defaultChannel": "stable"}
+{"schema": "olm.channel", "package": %[1]q, "name": "stable", "entries": [{"name": "one"}]}
+{"schema": "olm.bundle", "package": %[1]q, "name": "one", "image": "registry.invalid/bundle",
+ "properties": [{"type": "olm.package", "value": {"packageName": %[1]q, "version": "1.0.0"}}]}`, pkg)
+	}
+	imagetest.PushCatalog(scriptTB{s.t, ts}, args[0], files)
 }
 
 // eventually TEXT PROGRAM ARG... runs a program until it prints TEXT.

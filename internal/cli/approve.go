@@ -7,6 +7,8 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/davit/davit/internal/cli/kube"
 )
 
 func (a *app) approveCommand() *cobra.Command {
@@ -107,9 +109,9 @@ func (a *app) waitingPlan(ctx context.Context, namespace string, s status) (*v1a
 
 // approvePlan approves plan, and no other of its name. It returns false if the plan is gone.
 func (a *app) approvePlan(ctx context.Context, plan *v1alpha1.InstallPlan) (bool, error) {
-	_, err := a.client.InstallPlans.PatchSpec(ctx, plan, struct {
+	_, err := a.client.InstallPlans.Patch(ctx, plan, kube.Patch{Spec: struct {
 		Approved bool `json:"approved"`
-	}{true})
+	}{true}})
 	if err == nil {
 		a.say("Approved InstallPlan %s/%s.", plan.Namespace, plan.Name)
 		return true, nil

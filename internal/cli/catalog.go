@@ -61,6 +61,13 @@ func summarizeCatalog(source *v1alpha1.CatalogSource) catalogSummary {
 	if loaded == nil || loaded.ObservedGeneration != source.Generation {
 		return s
 	}
+	if asked := source.Annotations[davit.AnnotationRefresh]; asked != "" {
+		done := meta.FindStatusCondition(source.Status.Conditions, davit.ConditionRefreshed)
+		if done == nil || done.Message != finding.StatusText(asked) {
+			s.Message = "loading again"
+			return s
+		}
+	}
 	s.Message = loaded.Message
 	switch loaded.Status {
 	case metav1.ConditionTrue:

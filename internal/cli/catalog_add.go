@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	imagename "github.com/google/go-containerregistry/pkg/name"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -201,7 +202,12 @@ func (a *app) repoint(ctx context.Context, source, want *v1alpha1.CatalogSource,
 	} else {
 		patch.ConfigMap = &want.Spec.ConfigMap
 	}
-	return a.client.CatalogSources.PatchSpec(ctx, source, patch)
+	// A source that has seen this image before has to look its tag up again.
+	var annotations map[string]*string
+	if patch.Image != nil && *patch.Image == source.Spec.Image && source.Status.Conditions != nil {
+		annotations = map[string]*string{davit.AnnotationRefresh: new(time.Now().UTC().Format(time.RFC3339Nano))}
+	}
+	return a.client.CatalogSources.Patch(ctx, source, kube.Patch{Annotations: annotations, Spec: patch})
 }
 
 // awaitCatalog shows progress until source has loaded, or has failed to.

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	packages "github.com/davit/davit/api/packages/v1"
+	"github.com/davit/davit/internal/cli/kube"
 )
 
 func (a *app) upgradeCommand() *cobra.Command {
@@ -174,11 +175,11 @@ func (a *app) startUpgrade(ctx context.Context, r *route, first *preview) error 
 	if err := a.confirm(ctx, "Upgrade "+pkg+"?"); err != nil || !r.edited {
 		return err
 	}
-	_, err := a.client.Subscriptions.PatchSpec(ctx, r.sub, struct {
+	_, err := a.client.Subscriptions.Patch(ctx, r.sub, kube.Patch{Spec: struct {
 		Channel         string `json:"channel,omitempty"`
 		Source          string `json:"source"`
 		SourceNamespace string `json:"sourceNamespace"`
-	}{r.sub.Spec.Channel, r.sub.Spec.CatalogSource, r.sub.Spec.CatalogSourceNamespace})
+	}{r.sub.Spec.Channel, r.sub.Spec.CatalogSource, r.sub.Spec.CatalogSourceNamespace}})
 	return err
 }
 

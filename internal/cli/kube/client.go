@@ -49,6 +49,11 @@ type Client struct {
 	Previews       Resource[catalogs.Preview]
 }
 
+// Of returns a resource that Client has no field for.
+func Of[T any](c *Client, kind schema.GroupVersionKind, plural string) Resource[T] {
+	return Resource[T]{endpoint{rest: c.Namespaces.rest, host: c.Namespaces.host, kind: kind, plural: plural}}
+}
+
 // CSV is the little that the commands read of a ClusterServiceVersion.
 type CSV struct {
 	metav1.ObjectMeta `json:"metadata"`
@@ -96,8 +101,9 @@ type Resource[T any] struct{ endpoint }
 
 // Get returns one object.
 func (r Resource[T]) Get(ctx context.Context, namespace, name string) (*T, error) {
-	out := new(T)
-	return out, r.do(ctx, r.request(http.MethodGet, namespace).Name(name), out)
+	out := tolerant[T]{new(T)}
+	err := r.do(ctx, r.request(http.MethodGet, namespace).Name(name), &out)
+	return out.object, err
 }
 
 // List returns the objects that q selects.
@@ -109,10 +115,13 @@ func (r Resource[T]) List(ctx context.Context, q Query) ([]*T, error) {
 func (r Resource[T]) list(ctx context.Context, q Query) (items []*T, resourceVersion string, err error) {
 	var list struct {
 		Metadata metav1.ListMeta `json:"metadata"`
-		Items    []*T            `json:"items"`
+		Items    []tolerant[T]   `json:"items"`
 	}
 	err = r.do(ctx, r.query(q), &list)
-	return list.Items, list.Metadata.ResourceVersion, err
+	for _, item := range list.Items {
+		items = append(items, item.object)
+	}
+	return items, list.Metadata.ResourceVersion, err
 }
 
 // Create creates obj, and fills it with the server's answer.
@@ -121,15 +130,27 @@ func (r Resource[T]) Create(ctx context.Context, obj Object) error {
 	return r.write(ctx, r.request(http.MethodPost, obj.GetNamespace()), "application/json", obj, obj)
 }
 
-// PatchSpec merges spec into that of obj on the server, and returns the result.
-// It fails if another object has taken the name since obj was read.
-func (r Resource[T]) PatchSpec(ctx context.Context, obj Object, spec any) (*T, error) {
+// Patch is a JSON merge patch. Its parts may be left out.
+type Patch struct {
+	// Annotations are removed where they are nil.
+	Annotations map[string]*string
+	Spec        any
+}
+
+// Patch changes obj on the server, and returns the result. It fails if another
+// object has taken the name since obj was read.
+func (r Resource[T]) Patch(ctx context.Context, obj Object, p Patch) (*T, error) {
+	type metadata struct {
+		UID         types.UID          `json:"uid"`
+		Annotations map[string]*string `json:"annotations,omitempty"`
+	}
 	patch := struct {
-		Metadata metav1.ObjectMeta `json:"metadata"`
-		Spec     any               `json:"spec"`
-	}{metav1.ObjectMeta{UID: obj.GetUID()}, spec}
-	out := new(T)
-	return out, r.write(ctx, r.request(http.MethodPatch, obj.GetNamespace()).Name(obj.GetName()), string(types.MergePatchType), patch, out)
+		Metadata metadata `json:"metadata"`
+		Spec     any      `json:"spec,omitempty"`
+	}{metadata{obj.GetUID(), p.Annotations}, p.Spec}
+	var out tolerant[T]
+	err := r.write(ctx, r.request(http.MethodPatch, obj.GetNamespace()).Name(obj.GetName()), string(types.MergePatchType), patch, &out)
+	return out.object, err
 }
 
 // Delete deletes obj, but no later object of the same name.

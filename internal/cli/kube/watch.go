@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"time"
@@ -9,7 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 )
@@ -75,11 +75,12 @@ func (r Resource[T]) listAndWatch(ctx context.Context, q Query, changed func(map
 		if !ok || event.Type == watch.Error {
 			return nil // Mostly an expired resourceVersion. The next list cures or reports it.
 		}
-		item := new(T)
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, item); err != nil {
+		var item tolerant[T]
+		data, err := u.MarshalJSON()
+		if err := errors.Join(err, item.UnmarshalJSON(data)); err != nil {
 			return fmt.Errorf("decoding %s %s: %w", r.kind.Kind, u.GetName(), err)
 		}
-		objects[u.GetUID()] = item
+		objects[u.GetUID()] = item.object
 		if event.Type == watch.Deleted {
 			delete(objects, u.GetUID())
 		}

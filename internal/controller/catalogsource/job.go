@@ -39,7 +39,7 @@ type outcome struct {
 	started time.Time
 	// configMap is the one that Snapshot was read from, in a ConfigMap source.
 	configMap *metav1.ObjectMeta
-	// refresh is what annotationRefresh said when the latest load began.
+	// refresh is what davit.AnnotationRefresh said when the latest load began.
 	refresh string
 }
 

@@ -46,7 +46,7 @@ func (c *loadController) Reconcile(ctx context.Context, req reconcile.Request) (
 	if o.sourceType == davit.SourceTypeDirectory {
 		watch = c.directories[o.key]
 	}
-	c.jobs.ensure(o, revision{configMaps: versions, refresh: cs.Annotations[annotationRefresh]}, watch)
+	c.jobs.ensure(o, revision{configMaps: versions, refresh: cs.Annotations[davit.AnnotationRefresh]}, watch)
 	return reconcile.Result{}, nil
 }
 

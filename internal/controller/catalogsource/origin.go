@@ -12,14 +12,7 @@ import (
 	"github.com/davit/davit/internal/source/upload"
 )
 
-const (
-	annotationImageTemplate = "olm.catalogImageTemplate"
-	// annotationRefresh has a source loaded again, and so its tag looked up
-	// again, whenever its value changes.
-	annotationRefresh = davit.Prefix + "refresh"
-	// conditionRefreshed has that value as its message once the load has ended.
-	conditionRefreshed = "Refreshed"
-)
+const annotationImageTemplate = "olm.catalogImageTemplate"
 
 // revision is what has an origin loaded again when it changes. Unlike after a
 // change of origin, the content stays if that load fails.
@@ -87,7 +80,7 @@ func ignored(cs *v1alpha1.CatalogSource) []*finding.Finding {
 		all = append(all, unsupported("spec.secrets", "use images that anyone may pull"))
 	}
 	if cs.Poll() {
-		all = append(all, unsupported("spec.updateStrategy.registryPoll", "for new content, change spec.image or the annotation "+annotationRefresh))
+		all = append(all, unsupported("spec.updateStrategy.registryPoll", "for new content, change spec.image or the annotation "+davit.AnnotationRefresh))
 	}
 	if cs.Annotations[annotationImageTemplate] != "" {
 		all = append(all, unsupportedTemplate())

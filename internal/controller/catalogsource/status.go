@@ -54,9 +54,9 @@ func nextStatus(cs *v1alpha1.CatalogSource, o outcome, now metav1.Time) v1alpha1
 		meta.RemoveStatusCondition(&s.Conditions, davit.ConditionSpecIgnored)
 	}
 	if o.refresh != "" {
-		s.set(conditionRefreshed, metav1.ConditionTrue, conditionRefreshed, finding.StatusText(o.refresh))
+		s.set(davit.ConditionRefreshed, metav1.ConditionTrue, davit.ConditionRefreshed, finding.StatusText(o.refresh))
 	} else {
-		meta.RemoveStatusCondition(&s.Conditions, conditionRefreshed)
+		meta.RemoveStatusCondition(&s.Conditions, davit.ConditionRefreshed)
 	}
 	return s.CatalogSourceStatus
 }

@@ -63,7 +63,7 @@ func PatchMalformed(ctx context.Context, direct client.Client, object client.Obj
 type NewInformerFunc = func(cache.ListerWatcher, runtime.Object, time.Duration, cache.Indexers) cache.SharedIndexInformer
 
 // TolerantInformers makes informers that survive malformed objects of the
-// kinds that can be malformed.
+// kinds that can be malformed. Of CSVs they hold only the Originals.
 func TolerantInformers(cfg *rest.Config, scheme *runtime.Scheme) (NewInformerFunc, error) {
 	cfg = rest.CopyConfig(cfg)
 	cfg.APIPath, cfg.GroupVersion, cfg.ContentType = "/apis", &v1alpha1.SchemeGroupVersion, runtime.ContentTypeJSON
@@ -78,7 +78,9 @@ func TolerantInformers(cfg *rest.Config, scheme *runtime.Scheme) (NewInformerFun
 		}
 		switch example.(type) {
 		case *v1alpha1.ClusterServiceVersion:
-			lw = all("clusterserviceversions")
+			lw = cache.NewFilteredListWatchFromClient(restClient, "clusterserviceversions", metav1.NamespaceAll, func(o *metav1.ListOptions) {
+				o.LabelSelector = Originals().String()
+			})
 		case *v1alpha1.Subscription:
 			lw = all("subscriptions")
 		case *v1alpha1.CatalogSource:

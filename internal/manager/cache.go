@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -29,6 +30,7 @@ func cacheOptions(newInformer cluster.NewInformerFunc) cache.Options {
 			&admissionv1.MutatingWebhookConfiguration{}:   managed,
 			&admissionv1.ValidatingWebhookConfiguration{}: managed,
 			&apiextensionsv1.CustomResourceDefinition{}:   {Transform: withoutSchemas},
+			&v1alpha1.ClusterServiceVersion{}:             {Label: cluster.Originals()},
 		},
 	}
 }

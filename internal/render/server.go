@@ -169,6 +169,31 @@ func (s Server) RBAC() []Resource {
 	}
 }
 
+// Legacy names the objects that early releases of OLM made for each APIService
+// of csv, where Server has one set for each Deployment.
+func Legacy(csv *v1alpha1.ClusterServiceVersion) []Resource {
+	var out []Resource
+	var seen []string
+	for _, s := range Servers(csv) {
+		seen = append(seen, ServiceName(s.Deployment))
+	}
+	for _, api := range csv.Spec.APIServiceDefinitions.Owned {
+		name, service := api.GetName(), strings.ReplaceAll(api.GetName(), ".", "-")
+		if slices.Contains(seen, service) {
+			continue
+		}
+		seen = append(seen, service)
+		cert := metav1.ObjectMeta{Namespace: csv.Namespace, Name: name + "-cert"}
+		out = append(out,
+			&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: csv.Namespace, Name: service}},
+			&corev1.Secret{ObjectMeta: cert}, &rbacv1.Role{ObjectMeta: cert}, &rbacv1.RoleBinding{ObjectMeta: cert},
+			&rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: name + "-system:auth-delegator"}},
+			&rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name + "-auth-reader"}},
+		)
+	}
+	return out
+}
+
 // mountCertificate puts it where both controller-runtime and the aggregated
 // API server libraries look for it.
 func mountCertificate(d *appsv1.Deployment, r certificate.Rotation) {

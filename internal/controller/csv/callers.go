@@ -70,12 +70,16 @@ func (c *Controller) keepCallers(ctx context.Context, csv *v1alpha1.ClusterServi
 	for _, server := range render.Servers(csv) {
 		for _, desired := range server.Callers(in) {
 			wanted = append(wanted, desired)
-			live, err := c.uncached(ctx, desired)
+			// A webhook for pods would refuse the very pod that is to answer it.
+			early, read := !r.withPods[server.Deployment], c.uncached
+			if early {
+				read = c.live
+			}
+			live, err := read(ctx, desired)
 			if err != nil {
 				return nil, false, err
 			}
-			// A webhook for pods would otherwise refuse the very pod that is to answer it.
-			if live == nil && !r.withPods[server.Deployment] {
+			if live == nil && early {
 				complete = false
 				continue
 			}

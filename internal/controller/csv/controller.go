@@ -165,7 +165,8 @@ func (c *Controller) advance(ctx context.Context, s *surroundings) (time.Duratio
 		return 0, nil
 	}
 	if ip := plan.Holding(s.plans, s.csv.Name); ip != nil {
-		if s.noGroup == nil {
+		// Once the plan has failed, the old version has its Services back.
+		if s.noGroup == nil && ip.Status.Phase != v1alpha1.InstallPlanPhaseFailed {
 			if err := c.prepareConverters(apply.As(ctx, s.group), s); err != nil {
 				return s.installFailed(err)
 			}

@@ -43,7 +43,9 @@ func (c *Controller) install(own context.Context, s *surroundings) (r rollout, a
 	}
 	wanted, complete, err := c.keepCallers(ctx, s.csv, in, &r)
 	if err == nil && complete {
-		err = c.remove(own, without(callers, wanted))
+		if err = c.remove(own, without(callers, wanted)); err == nil {
+			err = c.removeLegacy(own, s)
+		}
 	}
 	if err != nil {
 		return r, 0, err

@@ -95,12 +95,17 @@ func (c *Controller) labelled(ctx context.Context, csv client.ObjectKey, kinds [
 }
 
 // remove deletes objects, unless they have changed hands since they were read.
+// They must come from the cache: later reads wait until it has seen them go.
 func (c *Controller) remove(ctx context.Context, objects []render.Resource) error {
+	return removeWith(ctx, c.Cached, objects)
+}
+
+func removeWith(ctx context.Context, writer client.Writer, objects []render.Resource) error {
 	for _, o := range objects {
 		if o.GetDeletionTimestamp() != nil {
 			continue
 		}
-		err := c.Cached.Delete(ctx, o.DeepCopyObject().(client.Object), client.Preconditions{ResourceVersion: new(o.GetResourceVersion())})
+		err := writer.Delete(ctx, o.DeepCopyObject().(client.Object), client.Preconditions{ResourceVersion: new(o.GetResourceVersion())})
 		if err != nil && !apierrors.IsNotFound(err) {
 			return fmt.Errorf("deleting %s: %w", finding.Ref(reflect.TypeOf(o).Elem().Name(), o.GetNamespace(), o.GetName()), err)
 		}

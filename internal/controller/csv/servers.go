@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/certificate"
@@ -60,7 +61,7 @@ func (c *Controller) keepCertificate(ctx context.Context, s *surroundings, serve
 		return rotation, 0, err
 	}
 	in.RolledOut = d.Spec.Template.Annotations[render.AnnotationCAHash] == render.CAHash(rotation) &&
-		d.Status.ObservedGeneration >= d.Generation && d.Status.Replicas == d.Status.UpdatedReplicas
+		d.Status.ObservedGeneration >= d.Generation && d.Status.Replicas == d.Status.UpdatedReplicas && ptr.Deref(d.Status.TerminatingReplicas, 0) == 0
 	rotation, wait, err := rotation.Advance(in)
 	if err == nil {
 		_, _, err = c.write(ctx, live, server.Secret(rotation))
@@ -141,6 +142,28 @@ func (c *Controller) prepareConverters(ctx context.Context, s *surroundings) err
 		}
 	}
 	return nil
+}
+
+// removeLegacy deletes what early releases of OLM made for the APIServices of
+// the CSV or its predecessors. Not all of it is cached, so only an install looks.
+func (c *Controller) removeLegacy(ctx context.Context, s *surroundings) error {
+	if s.phase() == v1alpha1.CSVPhaseSucceeded {
+		return nil
+	}
+	var found []render.Resource
+	for _, o := range render.Legacy(s.csv) {
+		live, err := c.uncached(ctx, o)
+		if err != nil {
+			return err
+		}
+		if live == nil {
+			continue
+		}
+		if owner, labelled := render.LabelledOwner(live); labelled && owner.Namespace == s.csv.Namespace && s.operator.Has(owner.Name) {
+			found = append(found, live)
+		}
+	}
+	return removeWith(ctx, c.Writer.Direct, found)
 }
 
 // noteCertificates tells in the status when the first of them is due.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -52,7 +53,10 @@ func (c *Controller) Setup(ctx context.Context, mgr manager.Manager) error {
 		return c.matching(ctx, nil, client.InNamespace(o.GetNamespace()))
 	})
 	ownerOrNeedy, owner := handler.EnqueueRequestsFromMapFunc(c.ownerOrNeedy), handler.EnqueueRequestsFromMapFunc(origin)
-	built, err := builder.ControllerManagedBy(mgr).Named("csv").WithOptions(wake.Backoff()).
+	// A read waits for the cache, which must not hold up every other CSV for ever.
+	options := wake.Backoff()
+	options.ReconciliationTimeout = time.Minute
+	built, err := builder.ControllerManagedBy(mgr).Named("csv").WithOptions(options).
 		For(&v1alpha1.ClusterServiceVersion{}).
 		Watches(&v1alpha1.ClusterServiceVersion{}, inNamespace).
 		Watches(&v1alpha1.InstallPlan{}, inNamespace).

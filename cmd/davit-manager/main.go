@@ -5,14 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
@@ -41,7 +39,7 @@ func main() {
 		fmt.Println("davit-manager", version.Version)
 	default:
 		if err := run(s); err != nil {
-			fmt.Fprintln(os.Stderr, "davit-manager:", err)
+			s.Log.Error(err, "Stopped")
 			os.Exit(1)
 		}
 	}
@@ -63,6 +61,11 @@ func parse(args []string) (settings, error) {
 	flags.BoolVar(&s.AllowLoopback, "allow-loopback", false, "let catalogs name registries on this machine")
 	flags.StringVar(&s.Listen, "listen", ":0", "the `HOST:PORT` on which to serve PackageManifests and previews")
 	flags.StringVar(&s.Advertise, "advertise", "", "the `HOST` by which the API server reaches this process; without it, those APIs, which the CLI needs, are not served")
+	flags.StringVar(&s.MetricsAddress, "metrics-address", "", "the `HOST:PORT` on which to serve /metrics, over plain HTTP to anyone (default: none)")
+	flags.StringVar(&s.MetricsURLFile, "metrics-url-file", "", "a `FILE` to write the URL of the metrics to, for use with port 0")
+	flags.StringVar(&s.ProbeAddress, "probe-address", "", "the `HOST:PORT` on which to serve /healthz and /readyz; it may be that of the metrics (default: none)")
+	level := flags.String("log-level", "info", "debug, info or error")
+	format := flags.String("log-format", "text", "text or json")
 	flags.BoolVar(&s.version, "version", false, "print the version")
 	if err := flags.Parse(args); err != nil {
 		return s, err
@@ -70,7 +73,13 @@ func parse(args []string) (settings, error) {
 	if flags.NArg() > 0 {
 		return s, fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	}
+	if s.MetricsURLFile != "" && s.MetricsAddress == "" {
+		return s, errors.New("--metrics-url-file needs --metrics-address")
+	}
 	var err error
+	if s.Log, err = newLogger(os.Stderr, *level, *format); err != nil {
+		return s, err
+	}
 	s.Directories, err = directories(*catalogs)
 	return s, err
 }
@@ -91,7 +100,6 @@ func directories(values []string) (map[string]string, error) {
 }
 
 func run(s settings) error {
-	s.Log = logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil))
 	log.SetLogger(s.Log)
 	klog.SetLogger(s.Log)
 	cfg, err := restConfig(s)

@@ -33,7 +33,10 @@ type Options struct {
 	InsecureRegistries []string
 	AllowLoopback      bool
 	Listen, Advertise  string
-	Log                logr.Logger
+	// MetricsAddress and ProbeAddress are off when empty, and share a socket when equal.
+	MetricsAddress, ProbeAddress string
+	MetricsURLFile               string
+	Log                          logr.Logger
 }
 
 const (
@@ -45,6 +48,11 @@ const (
 
 // Run manages the cluster until ctx ends.
 func Run(ctx context.Context, cfg *rest.Config, o Options) error {
+	open, err := listen(ctx, o)
+	if err != nil {
+		return err
+	}
+	defer open.close()
 	cfg = rest.CopyConfig(cfg)
 	cfg.QPS = -1 // The API server's priority and fairness does the limiting.
 	cfg.UserAgent = apply.FieldManager + "/" + version.Version
@@ -58,6 +66,9 @@ func Run(ctx context.Context, cfg *rest.Config, o Options) error {
 		return err
 	}
 	newInformer, err := cluster.TolerantInformers(cfg, scheme)
+	if err == nil {
+		newInformer, err = cluster.TolerateConditions(cfg, scheme, newInformer)
+	}
 	if err != nil {
 		return err
 	}
@@ -73,7 +84,7 @@ func Run(ctx context.Context, cfg *rest.Config, o Options) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(addDirectorySources(ctx, direct, o), setup(ctx, mgr, direct, o)); err != nil {
+	if err := errors.Join(addDirectorySources(ctx, direct, o), setup(ctx, mgr, direct, open, o)); err != nil {
 		return err
 	}
 	return mgr.Start(ctx)
@@ -92,7 +103,7 @@ type parts struct {
 	inspector      *cluster.Inspector
 }
 
-func setup(ctx context.Context, mgr manager.Manager, direct client.Client, o Options) error {
+func setup(ctx context.Context, mgr manager.Manager, direct client.Client, open endpoints, o Options) error {
 	discoverer, err := discovery.NewDiscoveryClientForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return err
@@ -113,5 +124,7 @@ func setup(ctx context.Context, mgr manager.Manager, direct client.Client, o Opt
 		p.setupTenancy(ctx),
 		p.setupPlans(ctx),
 		p.setupOperators(ctx),
+		p.setupComponents(ctx),
+		p.setupMonitoring(ctx, open),
 	)
 }

@@ -43,9 +43,10 @@ func OwnerLabels(csv metav1.Object) map[string]string {
 }
 
 // ComponentLabel is the key that marks the parts of a package's install.
-func ComponentLabel(pkg, namespace string) string {
-	return ComponentPrefix + cutLabel(pkg+"."+namespace)
-}
+func ComponentLabel(pkg, namespace string) string { return OperatorLabel(pkg + "." + namespace) }
+
+// OperatorLabel is the key that marks the components of the named Operator.
+func OperatorLabel(name string) string { return ComponentPrefix + cutLabel(name) }
 
 // ComponentLabels returns those that object has.
 func ComponentLabels(object metav1.Object) map[string]string {

@@ -75,6 +75,9 @@ func (l *launch) spec() protocol.Spec {
 		"--allow-loopback",
 		"--listen", "127.0.0.1:0",
 		"--advertise", "localhost",
+		"--metrics-address", "127.0.0.1:0",
+		"--probe-address", "127.0.0.1:0",
+		"--metrics-url-file", l.dir.MetricsURL(),
 	}
 	for _, c := range l.catalogs {
 		spec.Manager = append(spec.Manager, "--catalog", c.Name+"="+c.Path)

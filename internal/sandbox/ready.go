@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 	"time"
 
@@ -73,6 +74,11 @@ func (l *launch) awaitManager(ctx context.Context) error {
 			return err
 		}
 	}
+	url, err := os.ReadFile(l.dir.MetricsURL())
+	if err != nil {
+		return fmt.Errorf("finding the manager's metrics: %w", err)
+	}
+	l.say("Metrics are at %s", strings.TrimSpace(string(url)))
 	return nil
 }
 

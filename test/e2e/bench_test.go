@@ -79,7 +79,7 @@ func BenchmarkInstall(b *testing.B) {
 		o := fixture.Operator{Package: fmt.Sprint("install-", round), Version: "1.0.0"}
 		n := benchTenant(b, o)
 		done := succeeded(n, o.Name())
-		return func() { n.Subscribe(o.Package); done() }, func() { n.AwaitLatest(o.Package, o.Name()) }
+		return func() { n.Subscribe(o.Package); done() }, func() { awaitIndex(n, n.AwaitLatest(o.Package, o.Name())) }
 	})
 }
 
@@ -90,8 +90,9 @@ func BenchmarkInstallWithTwoDependencies(b *testing.B) {
 		n := benchTenant(b, o, fixture.Operator{Package: name("db"), Version: "1.0.0"}, fixture.Operator{Package: name("queue"), Version: "1.0.0"})
 		done := watchFor(n, &v1alpha1.SubscriptionList{}, func(sub *subscription) bool { return sub.Name == o.Package && rig.Is(sub, davit.ConditionReady) })
 		return func() { n.Subscribe(o.Package); done() }, func() {
-			n.AwaitLatest(name("db")+"-stable-tree-olm", name("db")+".v1.0.0")
-			n.AwaitLatest(name("queue")+"-stable-tree-olm", name("queue")+".v1.0.0")
+			awaitIndex(n, n.AwaitLatest(name("db")+"-stable-tree-olm", name("db")+".v1.0.0"))
+			awaitIndex(n, n.AwaitLatest(name("queue")+"-stable-tree-olm", name("queue")+".v1.0.0"))
+			awaitIndex(n, n.AwaitLatest(o.Package, o.Name()))
 		}
 	})
 }
@@ -103,12 +104,12 @@ func BenchmarkUpgradeFiveHops(b *testing.B) {
 		pkg, last := v[0].Package, v[5].Name()
 		n := benchTenant(b, v...)
 		n.Subscribe(pkg, rig.Channel("old"))
-		n.AwaitLatest(pkg, v[0].Name())
+		awaitIndex(n, n.AwaitLatest(pkg, v[0].Name()))
 		done := succeeded(n, last)
 		return func() {
 			rig.Edit(n, pkg, func(sub *subscription) { sub.Spec.Channel = "stable" })
 			done()
-		}, func() { n.AwaitLatest(pkg, last) }
+		}, func() { awaitIndex(n, n.AwaitLatest(pkg, last)) }
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -84,11 +85,27 @@ func (w *world) probe(tb testing.TB, from int, namespaces ...*rig.Namespace) []s
 	}
 	marker := w.tenant(tb)
 	marker.Subscribe("marker", rig.Starting("marker.v1.0.0"))
-	marker.AwaitLatest("marker", "marker.v1.1.0")
+	awaitIndex(marker, marker.AwaitLatest("marker", "marker.v1.1.0"))
 	return slices.DeleteFunc(w.writes.since(from), func(line string) bool {
 		// The marker's records are created and updated; its bundles are stored already.
 		return strings.Contains(line, marker.Name) || strings.Contains(line, "marker") || strings.Contains(line, "davit-record-") ||
 			line == "POST /api/v1/namespaces/olm/secrets"
+	})
+}
+
+// awaitIndex returns once the Operator shows a Subscription's finished install,
+// which is the last write that this leads to.
+func awaitIndex(n *rig.Namespace, sub *subscription) {
+	n.Helper()
+	rig.Await(n, sub.Spec.Package+"."+n.Name, func(index *operatorsv1.Operator) bool {
+		shows := func(name string, condition operatorsv1.ConditionType) bool {
+			return slices.ContainsFunc(index.Status.Components.Refs, func(ref operatorsv1.RichReference) bool {
+				return ref.Name == name && slices.ContainsFunc(ref.Conditions, func(c operatorsv1.Condition) bool {
+					return c.Type == condition && c.Status == corev1.ConditionTrue
+				})
+			})
+		}
+		return index.Status.Components != nil && shows(sub.Name, davit.ConditionReady) && shows(sub.Status.InstallPlanRef.Name, "Installed")
 	})
 }
 
@@ -135,7 +152,7 @@ func testFewWrites(t *testing.T, w *world) {
 	n := w.tenant(t, o)
 	mark := w.writes.mark()
 	n.Subscribe("counted")
-	n.AwaitLatest("counted", o.Name())
+	awaitIndex(n, n.AwaitLatest("counted", o.Name()))
 	if writes := w.writes.since(mark); len(writes) > limit || len(writes) == 0 {
 		t.Errorf("%d writes:\n%s", len(writes), strings.Join(writes, "\n"))
 	}

@@ -89,5 +89,8 @@ func (d Dir) Owner() string { return filepath.Join(d.Run(), "owner") }
 // ManagerKubeconfig gives the manager a user of its own, to tell its writes from others'.
 func (d Dir) ManagerKubeconfig() string { return filepath.Join(d.Run(), "manager.kubeconfig") }
 
+// MetricsURL holds the URL of the manager's metrics, which changes when it restarts.
+func (d Dir) MetricsURL() string { return filepath.Join(d.Run(), "metrics-url") }
+
 // Examples is where the built-in catalog is unpacked.
 func (d Dir) Examples() string { return filepath.Join(d.Run(), "examples") }

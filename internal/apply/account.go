@@ -25,19 +25,28 @@ func As(ctx context.Context, group tenancy.Group) context.Context {
 	return context.WithValue(ctx, accountKey{}, user)
 }
 
-// Impersonate is the transport wrapper that gives As its effect.
+func account(ctx context.Context) string {
+	user, _ := ctx.Value(accountKey{}).(string)
+	return user
+}
+
+// Impersonate is the transport wrapper that gives As and Listening their effect.
 func Impersonate(next http.RoundTripper) http.RoundTripper { return impersonator{next} }
 
 type impersonator struct{ next http.RoundTripper }
 
 func (i impersonator) RoundTrip(req *http.Request) (*http.Response, error) {
-	if user, _ := req.Context().Value(accountKey{}).(string); user != "" && req.Method != http.MethodGet {
+	if user := account(req.Context()); user != "" && req.Method != http.MethodGet {
 		req = utilnet.CloneRequest(req)
 		// The manager's own kubeconfig may impersonate too, and its groups must not carry over.
 		maps.DeleteFunc(req.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Impersonate-") })
 		req.Header.Set(authenticationv1.ImpersonateUserHeader, user)
 	}
-	return i.next.RoundTrip(req)
+	response, err := i.next.RoundTrip(req)
+	if err == nil {
+		noteWarnings(req, response)
+	}
+	return response, err
 }
 
 // WrappedRoundTripper lets client-go reach the connections below.

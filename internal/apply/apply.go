@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -59,7 +60,8 @@ func (w Writer) Apply(ctx context.Context, object client.Object) error {
 	if len(body) <= maxApplied {
 		patch := client.RawPatch(types.ApplyPatchType, body)
 		err := w.clientFor(object).Patch(ctx, blank(object), patch, client.FieldOwner(FieldManager), client.ForceOwnership)
-		if !cannotMerge(err) {
+		// An account that was set up for OLM may create and update, but need not patch.
+		if !cannotMerge(err) && (account(ctx) == "" || !apierrors.IsForbidden(err)) {
 			return err
 		}
 	}
@@ -89,6 +91,10 @@ func (w Writer) Replace(ctx context.Context, object client.Object) error {
 	object.SetAnnotations(over(live.GetAnnotations(), object.GetAnnotations()))
 	object.SetFinalizers(live.GetFinalizers())
 	AddOwners(object, live.GetOwnerReferences()...)
+	if next, isAccount := object.(*corev1.ServiceAccount); isAccount {
+		old := live.(*corev1.ServiceAccount)
+		next.Secrets, next.ImagePullSecrets = union(old.Secrets, next.Secrets), union(old.ImagePullSecrets, next.ImagePullSecrets)
+	}
 	return w.clientFor(object).Update(ctx, object, client.FieldOwner(FieldManager))
 }
 
@@ -128,6 +134,10 @@ func blank(object client.Object) client.Object {
 	out.SetNamespace(object.GetNamespace())
 	out.SetName(object.GetName())
 	return out
+}
+
+func union[T comparable](base, more []T) []T {
+	return append(base, slices.DeleteFunc(more, func(v T) bool { return slices.Contains(base, v) })...)
 }
 
 func over(base, top map[string]string) map[string]string {

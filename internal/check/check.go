@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/render"
 	"github.com/davit/davit/internal/tenancy"
 )
@@ -20,7 +21,11 @@ type Input struct {
 	Operators []*render.Operator
 	// Neighbours are the CSVs of the namespace that the plan neither creates nor replaces.
 	Neighbours []*v1alpha1.ClusterServiceVersion
-	Facts      Facts
+	// Steps are what the group's account, if it names one, must be able to write.
+	Steps []plan.Step
+	// HandWritten plans have their CSVs judged only once those exist, like any that is applied by hand.
+	HandWritten bool
+	Facts       Facts
 }
 
 // Facts is what the cluster answered.
@@ -34,6 +39,8 @@ type Facts struct {
 	APIServices map[string]metav1.Object
 	// Providers are the groups that hold an API.
 	Providers []tenancy.Group
+	// Scope is zero unless the group names an account.
+	Scope Scope
 }
 
 // Served is discovery's answer for one kind.
@@ -50,6 +57,8 @@ type LiveCRD struct {
 	// Owners are the live CSVs that it was installed with, but for those that
 	// the plan creates or replaces.
 	Owners []types.NamespacedName
+	// Foreign is set in a scoped group unless it was installed for that namespace alone.
+	Foreign bool
 	// Stored is how its objects fare under the plan's schema.
 	Stored Stored
 }
@@ -70,14 +79,22 @@ var rules = []rule{
 	freeAPIServices,
 	unclaimedAPIs,
 	noReservedCRD,
+	noShadowingCRD,
 	safeCRDUpdates,
+	withinAccount,
 }
+
+var handWrittenRules = []rule{servedKinds, noReservedCRD, noShadowingCRD, safeCRDUpdates, withinAccount}
 
 // Run applies every rule, and returns all findings for each of in.Operators.
 func Run(in Input) [][]*finding.Finding {
 	out := make([][]*finding.Finding, len(in.Operators))
+	applied := rules
+	if in.HandWritten {
+		applied = handWrittenRules
+	}
 	for i, op := range in.Operators {
-		for _, rule := range rules {
+		for _, rule := range applied {
 			out[i] = append(out[i], rule(&in, op)...)
 		}
 	}

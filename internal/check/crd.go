@@ -16,13 +16,16 @@ import (
 func noReservedCRD(_ *Input, op *render.Operator) []*finding.Finding {
 	var out []*finding.Finding
 	for _, crd := range op.CRDs {
-		_, group, _ := strings.Cut(crd.Name, ".")
-		if slices.Contains([]string{"operators.coreos.com", "packages.operators.coreos.com", "davit.dev"}, group) || strings.HasSuffix(group, ".davit.dev") {
+		if _, group, _ := strings.Cut(crd.Name, "."); davitsOwn(group) {
 			out = append(out, finding.New(finding.ReservedCRD, op.CSV.Name, "ships the CRD %s, whose group is davit's to manage", crd.Name).
 				WithRemedy("ask its authors to leave that CRD out"))
 		}
 	}
 	return out
+}
+
+func davitsOwn(group string) bool {
+	return slices.Contains([]string{"operators.coreos.com", "packages.operators.coreos.com", "davit.dev"}, group) || strings.HasSuffix(group, ".davit.dev")
 }
 
 // Keep reports whether the live CRD must stay as it is, because next would
@@ -90,7 +93,7 @@ func storedObjectsValid(op *render.Operator, stored Stored, next *apiextensionsv
 		next.Name, stored.Rejected, strings.Join(named, ", ")).
 		WithRemedy("change or delete those objects")
 	// The new version's own converter may make them valid.
-	f.Warning = next.Spec.Conversion != nil && next.Spec.Conversion.Strategy == apiextensionsv1.WebhookConverter
+	f.Warning = hasWebhook(next)
 	return f
 }
 

@@ -26,7 +26,7 @@ const pageSize = 250
 type Inspector struct {
 	// Cached has CSVs, and CRDs without their schemas.
 	Cached    client.Reader
-	Direct    client.Reader
+	Direct    client.Client
 	Discovery Discovery
 }
 
@@ -63,7 +63,10 @@ func (i *Inspector) Gather(ctx context.Context, in *check.Input) error {
 		}
 	}
 	in.Facts.Kinds = i.Discovery.Serves(ctx, kinds)
-	return nil
+	if in.Group.Account == "" {
+		return nil
+	}
+	return i.gatherScope(ctx, in)
 }
 
 func (i *Inspector) describedCRD(ctx context.Context, in *check.Input, name string) error {
@@ -89,6 +92,11 @@ func (i *Inspector) shippedCRD(ctx context.Context, in *check.Input, op *render.
 		return owner.Namespace == in.Group.Namespace &&
 			!slices.ContainsFunc(in.Neighbours, func(csv *v1alpha1.ClusterServiceVersion) bool { return csv.Name == owner.Name })
 	})
+	if in.Group.Account != "" {
+		if live.Foreign, err = ForeignCRD(ctx, i.Cached, live.CRD, in.Group.Namespace); err != nil {
+			return err
+		}
+	}
 	if !live.Keep(next, op.CSV.Name) {
 		live.Stored = check.StoredObjects(live.CRD, next, in.Group, i.pages(ctx, live.CRD))
 	}

@@ -40,7 +40,8 @@ const (
 	InvalidManifest Code = "InvalidManifest"
 	// OwnerConflict means that another CSV in the namespace has the same CRD, Deployment or name.
 	OwnerConflict Code = "OwnerConflict"
-	// ReservedCRD means that the bundle would change one of OLM's or davit's CRDs.
+	// ReservedCRD means that the bundle would change one of OLM's or davit's CRDs,
+	// or in a scoped group shadow an API that is served otherwise.
 	ReservedCRD Code = "ReservedCRD"
 	// SharedCRD means that a CRD stays as it is, because another install owns it too.
 	SharedCRD Code = "SharedCRD"
@@ -48,6 +49,12 @@ const (
 	StoredVersionRemoved Code = "StoredVersionRemoved"
 	// StoredObjectsInvalid means that the new schema rejects existing objects.
 	StoredObjectsInvalid Code = "StoredObjectsInvalid"
+	// ServiceAccountNotFound means that the account which the group names does not exist.
+	ServiceAccountNotFound Code = "ServiceAccountNotFound"
+	// AccountLacksRights means that the group's account may not write all that the operator needs.
+	AccountLacksRights Code = "AccountLacksRights"
+	// DryRunRefused means that the API server refuses an object when that account tries it.
+	DryRunRefused Code = "DryRunRefused"
 	// CheckSkipped warns of a check that could not be made.
 	CheckSkipped Code = "CheckSkipped"
 )
@@ -58,7 +65,7 @@ const (
 	PlanNotCreated Code = "PlanNotCreated"
 	// PlanStale means that the namespace has changed since the plan was made.
 	PlanStale Code = "PlanStale"
-	// InvalidPlan means that an InstallPlan is not one that davit made.
+	// InvalidPlan means that an InstallPlan is damaged, was left by OLM, or has a step that cannot be run.
 	InvalidPlan Code = "InvalidPlan"
 	// StepFailed means that the API server refused one of the plan's objects.
 	StepFailed Code = "StepFailed"

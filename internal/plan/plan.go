@@ -103,7 +103,7 @@ func Read(ip metav1.Object) (*Plan, *finding.Finding) {
 	}
 	encoded, found := ip.GetAnnotations()[Annotation]
 	if !found {
-		return nil, invalid("was not made by davit, and this version runs no other plans")
+		return nil, invalid("was made for a Subscription, but not by davit")
 	}
 	var p Plan
 	if nameOf(encoded) != ip.GetName() || json.Unmarshal([]byte(encoded), &p) != nil {

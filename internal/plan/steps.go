@@ -17,6 +17,9 @@ import (
 	"github.com/davit/davit/internal/tenancy"
 )
 
+// bundleSecret is the kind of a Secret's step. OLM's tools take a plain one for a pull secret.
+const bundleSecret = "BundleSecret"
+
 // Step is one object to write.
 type Step struct {
 	render.Object
@@ -72,7 +75,7 @@ func (p *Plan) Steps(operators []*render.Operator) []Step {
 func (s Step) Status(manifest string) *v1alpha1.Step {
 	gvk := s.GetObjectKind().GroupVersionKind()
 	if gvk.Kind == "Secret" {
-		gvk.Kind = "BundleSecret" // OLM's tools take a plain Secret step for a pull secret.
+		gvk.Kind = bundleSecret
 	}
 	return &v1alpha1.Step{
 		Resolving: s.Item.CSV,

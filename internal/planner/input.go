@@ -39,7 +39,7 @@ func (r *round) input() resolve.Input {
 		case v.Plan != nil:
 			sub.Installed, sub.Hold = v.Plan.Item(pkg).CSV, true
 		case v.Operator != nil && !r.inFlight(v.Operator):
-			sub.Installed, sub.Hold = v.Operator.CSV.Name, v.Blocked != nil || !r.state.AtRest(v.Operator)
+			sub.Installed, sub.Hold = v.Operator.CSV.Name, v.Blocked != nil || v.Gated() || !r.state.AtRest(v.Operator)
 		case v.Operator != nil || v.Blocked != nil:
 			continue
 		}

@@ -20,6 +20,7 @@ func (r *round) awaitMoving(in resolve.Input) {
 		switch {
 		case r.moving(v):
 			moving = append(moving, v.Subscription.Name)
+		case v.Gated():
 		case v.Held != nil, v.Blocked != nil && v.Stage == StageResolve && !resolve.Prevented(v.Blocked.Code):
 			stuck = append(stuck, v)
 		}
@@ -51,7 +52,7 @@ func (r *round) moving(v *Verdict) bool {
 	case v.Blocked != nil:
 		return false
 	case v.Plan != nil:
-		return v.Plan.State() == plan.Running && v.Plan.Object.Status.Phase != v1alpha1.InstallPlanPhaseFailed
+		return v.Plan.State() == plan.Running && !v.Plan.Failed()
 	case v.Subscription.GetInstallPlanApproval() == v1alpha1.ApprovalManual:
 		return false
 	case v.Offer != nil:

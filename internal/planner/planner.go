@@ -41,6 +41,8 @@ type Decision struct {
 	Offers []*Offer
 	// Stale plans have written nothing and no longer say what should happen.
 	Stale []*Offered
+	// Abandoned plans have failed, and make way for a fix.
+	Abandoned []Abandoned
 	// Displaced are generated Subscriptions whose package another one governs.
 	Displaced []*v1alpha1.Subscription
 }
@@ -102,5 +104,16 @@ func (p *Planner) Decide(ctx context.Context, s *State, wake func()) (*Decision,
 	r.fetch = func(from source.Content, b *catalog.Bundle) (fetch.Result, error) {
 		return p.Fetcher.Get(from, b, s.Namespace, wake), nil
 	}
-	return r.decide(ctx)
+	decision, err := r.decide(ctx)
+	if err != nil {
+		return nil, err
+	}
+	outcome := "succeeded"
+	for _, v := range decision.Verdicts {
+		if v.Blocked != nil && v.Stage == StageResolve {
+			outcome = "failed"
+		}
+	}
+	p.Counters.Resolutions.WithLabelValues(outcome).Observe(r.resolving.Seconds())
+	return decision, r.abandon(ctx)
 }

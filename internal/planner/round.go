@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -32,6 +33,8 @@ type round struct {
 	appraised map[string]*appraisal
 	// wanted are the existing plans that are not stale.
 	wanted sets.Set[*Offered]
+	// resolving is the time that the resolver has taken.
+	resolving time.Duration
 }
 
 func newRound(p *Planner, s *State) *round {
@@ -48,22 +51,27 @@ func newRound(p *Planner, s *State) *round {
 	return r
 }
 
-// decide resolves, sets aside the Subscriptions whose next version is refused,
-// and resolves again, so that a refusal stops only those who depend on it.
+// decide resolves, sets aside the Subscriptions whose next version is refused or
+// gated, and resolves again, so that a refusal stops only those who depend on it.
 func (r *round) decide(ctx context.Context) (*Decision, error) {
-	// tied remembers, by Subscription, a refused one that it shared a unit with.
+	// tied remembers, by Subscription, a refused or gated one that it shared a unit with.
 	tied := map[string]*Verdict{}
 	for {
-		in := r.input()
+		in, began := r.input(), time.Now()
 		result := resolve.Resolve(in)
+		r.resolving += time.Since(began)
 		appraisals := make([]*appraisal, len(result.Units))
 		again := false
 		for i, unit := range result.Units {
-			var err error
-			if appraisals[i], err = r.appraise(ctx, unit); err != nil {
-				return nil, err
+			stopped := r.holdGated(unit)
+			if len(stopped) == 0 {
+				var err error
+				if appraisals[i], err = r.appraise(ctx, unit); err != nil {
+					return nil, err
+				}
+				stopped = r.setAside(appraisals[i])
 			}
-			for _, refused := range r.setAside(appraisals[i]) {
+			for _, refused := range stopped {
 				again = true
 				for _, name := range unit.Subscriptions {
 					tied[name] = refused
@@ -107,12 +115,13 @@ func (r *round) takeOutcomes(outcomes map[string]resolve.Outcome, tied map[strin
 		v, failure := r.Verdicts[name], outcome.Failure
 		switch {
 		case v.Blocked != nil || v.Plan != nil:
+		case failure == nil && v.Gated():
 		case failure == nil:
 			v.Held = outcome.Held
 		case failure.Code == finding.CatalogLoading:
 			v.Awaits = &Wait{Message: failure.Error(), Loading: true}
 			r.keepPlanOf(v)
-		case tied[name] != nil:
+		case tied[name] != nil && tied[name] != v:
 			v.Blocked, v.Stage = blockedBy(tied[name]), tied[name].Stage
 		default:
 			v.Blocked, v.Stage = failure, StageResolve
@@ -249,6 +258,9 @@ func (r *round) deletedCSV(v *Verdict) *finding.Finding {
 }
 
 func blockedBy(other *Verdict) *finding.Finding {
+	if other.Blocked == nil {
+		return finding.New(other.Held.Code, "", "depends on an upgrade of %s, which is held", subscriptionRef(other.Subscription)).Because(other.Held)
+	}
 	return finding.New(other.Blocked.Code, "", "depends on %s, which is blocked", subscriptionRef(other.Subscription)).Because(other.Blocked)
 }
 

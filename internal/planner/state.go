@@ -9,6 +9,7 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,6 +35,8 @@ type State struct {
 	// Selectable are the cluster's namespaces, if a group has a selector.
 	Selectable []corev1.Namespace
 	Operators  installed.Operators
+	// Conditions are the OperatorConditions, by CSV name.
+	Conditions map[string]*operatorsv2.OperatorCondition
 	// Trouble has why installed operators do not run, by CSV name, as far as that is known.
 	Trouble map[string]*finding.Finding
 	// Plans are davit's own, by rising generation.
@@ -71,14 +74,19 @@ func (p *Planner) Observe(ctx context.Context, namespace string) (*State, error)
 		csvs   v1alpha1.ClusterServiceVersionList
 		subs   v1alpha1.SubscriptionList
 		groups operatorsv1.OperatorGroupList
+		gates  operatorsv2.OperatorConditionList
 	)
 	// Plans come first: whatever a plan seen as complete has made is then seen too.
-	for _, list := range []client.ObjectList{&plans, &csvs, &subs, &groups} {
+	for _, list := range []client.ObjectList{&plans, &csvs, &subs, &groups, &gates} {
 		if err := p.Cached.List(ctx, list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
 			return nil, err
 		}
 	}
 	s := &State{Namespace: namespace, Subscriptions: subs.Items, Groups: groups.Items, Operators: installed.Survey(csvs.Items)}
+	s.Conditions = map[string]*operatorsv2.OperatorCondition{}
+	for i := range gates.Items {
+		s.Conditions[gates.Items[i].Name] = &gates.Items[i]
+	}
 	for i := range plans.Items {
 		ip := &plans.Items[i]
 		s.Generation = max(s.Generation, ip.Spec.Generation)
@@ -114,9 +122,10 @@ func (p *Planner) observeTrouble(ctx context.Context, s *State) (err error) {
 
 // AtRest reports whether an install runs or is known not to, so that its next
 // hop may start. A first version that is broken must not keep its fix out.
+// A failed upgrade does, unless the group fails forward.
 func (s *State) AtRest(op *installed.Operator) bool {
 	phase := op.CSV.Status.Phase
-	return len(op.Replaced) == 0 && op.CSV.DeletionTimestamp == nil &&
+	return (len(op.Replaced) == 0 || phase == v1alpha1.CSVPhaseFailed && s.FailForward()) && op.CSV.DeletionTimestamp == nil &&
 		(phase == v1alpha1.CSVPhaseSucceeded || phase == v1alpha1.CSVPhaseFailed || s.Trouble[op.CSV.Name] != nil)
 }
 

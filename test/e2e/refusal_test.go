@@ -17,8 +17,8 @@ import (
 	"github.com/davit/davit/test/rig"
 )
 
-// wantOnlyStatus requires that the manager has written nothing but status for
-// a namespace and the operators refused in it.
+// wantOnlyStatus requires that the manager has written nothing but status and
+// Events for a namespace and the operators refused in it.
 func wantOnlyStatus(n *rig.Namespace, operators ...fixture.Operator) {
 	n.Helper()
 	words := []string{"/" + n.Name + "/"}
@@ -26,7 +26,9 @@ func wantOnlyStatus(n *rig.Namespace, operators ...fixture.Operator) {
 		words = append(words, o.Group(), o.Name())
 	}
 	writes := shared.writes.mentioning(0, words...)
-	if others := slices.DeleteFunc(slices.Clone(writes), func(line string) bool { return strings.HasSuffix(line, "/status") }); len(others) > 0 || len(writes) == 0 {
+	if others := slices.DeleteFunc(slices.Clone(writes), func(line string) bool {
+		return strings.HasSuffix(line, "/status") || strings.Contains(line, "/events")
+	}); len(others) > 0 || len(writes) == 0 {
 		n.Errorf("want status writes and no others, got %v", writes)
 	}
 }

@@ -6,11 +6,11 @@ import (
 	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/apply"
+	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
 )
@@ -51,20 +51,12 @@ func rbacKinds() []client.ObjectList {
 
 // promote extends the CSV's permissions to the other targets of its group that exist.
 func (c *Controller) promote(ctx context.Context, s *surroundings) error {
-	reach := s.group
-	if !reach.Global() {
-		reach.Targets = nil
-		for _, target := range s.group.Targets {
-			var namespace corev1.Namespace
-			if err := c.Cached.Get(ctx, client.ObjectKey{Name: target}, &namespace, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
-				return err
-			} else if err == nil && namespace.DeletionTimestamp == nil && target != s.csv.Namespace {
-				reach.Targets = append(reach.Targets, target)
-			}
-		}
+	reach, err := cluster.Reach(ctx, c.Cached, s.group)
+	if err != nil {
+		return err
 	}
 	var desired []render.Resource
-	if len(reach.Targets) > 0 {
+	if slices.ContainsFunc(reach.Targets, func(target string) bool { return target != s.csv.Namespace }) {
 		permissions, err := c.promotable(ctx, s.csv)
 		if err != nil {
 			return err

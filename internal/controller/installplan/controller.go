@@ -8,11 +8,15 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
@@ -46,27 +50,48 @@ type Controller struct {
 func (c *Controller) Setup(mgr manager.Manager) error {
 	// A CRD has no namespace, and so wakes the plans of all.
 	unfinished := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
-		var plans v1alpha1.InstallPlanList
-		if c.Cached.List(ctx, &plans, client.InNamespace(o.GetNamespace()), client.UnsafeDisableDeepCopy, client.DisableReadYourWritesConsistency) != nil {
-			return nil // The cache has not started, and will bring every plan when it does.
-		}
-		var requests []reconcile.Request
-		for i := range plans.Items {
-			if state := plan.StateOf(&plans.Items[i]); state == plan.Running || state == plan.Refused {
-				requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&plans.Items[i])})
-			}
-		}
-		return requests
+		return c.unfinished(ctx, o.GetNamespace())
 	})
-	return builder.ControllerManagedBy(mgr).Named("installplan").WithOptions(wake.Backoff()).
-		// An error whose text differs each time would otherwise retry itself without pause.
-		For(&v1alpha1.InstallPlan{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+	// An error whose text differs each time would retry itself without pause, if any change of status counted.
+	stepsWritten := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		before, after := e.ObjectOld.(*v1alpha1.InstallPlan).Status, e.ObjectNew.(*v1alpha1.InstallPlan).Status
+		return plan.HandWritten(e.ObjectNew) && (before.Phase != after.Phase || !equality.Semantic.DeepEqual(before.Plan, after.Plan))
+	}}
+	handWritten := handler.Funcs{CreateFunc: func(ctx context.Context, e event.CreateEvent, q workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+		for _, request := range c.matching(ctx, e.Object.GetNamespace(), func(ip *v1alpha1.InstallPlan) bool { return plan.HandWritten(ip) }) {
+			q.Add(request)
+		}
+	}}
+	b := builder.ControllerManagedBy(mgr).Named("installplan").WithOptions(wake.Backoff()).
+		For(&v1alpha1.InstallPlan{}, builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, stepsWritten))).
 		Watches(&apiextensionsv1.CustomResourceDefinition{}, unfinished).
 		Watches(&operatorsv1.OperatorGroup{}, unfinished).
+		Watches(&operatorsv2.OperatorCondition{}, unfinished).
+		Watches(&v1alpha1.ClusterServiceVersion{}, handWritten).
 		Watches(&corev1.Secret{}, unfinished).
 		Watches(&corev1.Service{}, unfinished).
-		WatchesRawSource(&c.wake).
-		Complete(c)
+		WatchesRawSource(&c.wake)
+	return wake.OnRights(b, c.Cached, c.unfinished).Complete(c)
+}
+
+func (c *Controller) unfinished(ctx context.Context, namespace string) []reconcile.Request {
+	return c.matching(ctx, namespace, func(*v1alpha1.InstallPlan) bool { return true })
+}
+
+// matching returns the approved and unfinished plans that pass match.
+func (c *Controller) matching(ctx context.Context, namespace string, match func(*v1alpha1.InstallPlan) bool) []reconcile.Request {
+	var plans v1alpha1.InstallPlanList
+	if c.Cached.List(ctx, &plans, client.InNamespace(namespace), client.UnsafeDisableDeepCopy, client.DisableReadYourWritesConsistency) != nil {
+		return nil // The cache has not started, and will bring every plan when it does.
+	}
+	var requests []reconcile.Request
+	for i := range plans.Items {
+		ip := &plans.Items[i]
+		if state := plan.StateOf(ip); (state == plan.Running || state == plan.Refused) && match(ip) {
+			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(ip)})
+		}
+	}
+	return requests
 }
 
 // Reconcile takes one plan as far as it goes without waiting.
@@ -79,7 +104,7 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		return reconcile.Result{}, nil
 	}
 	r := &run{Controller: c, ip: ip, saved: *ip.Status.DeepCopy(), resume: func() { c.wake.Add(req) }}
-	after, err := r.conclude(r.advance(ctx))
+	after, err := r.pass(ctx)
 	if saveErr := client.IgnoreNotFound(r.save(ctx)); saveErr != nil {
 		err = saveErr
 	}

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/apply"
+	"github.com/davit/davit/internal/check"
 	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/render"
@@ -26,7 +27,7 @@ type crd = apiextensionsv1.CustomResourceDefinition
 var errNoConverter = errors.New("its conversion webhook has no Service or certificate yet")
 
 // writeCRD marks the CRD as installed with the item's CSV and with those that
-// still exist, and updates it unless that would narrow it for another.
+// still exist, and updates it, as far as preflight allows either.
 func (r *run) writeCRD(ctx context.Context, next *crd, existing metav1.Object, item *plan.Item) error {
 	key := types.NamespacedName{Namespace: r.ip.Namespace, Name: item.CSV}
 	owners := []types.NamespacedName{key}
@@ -38,7 +39,19 @@ func (r *run) writeCRD(ctx context.Context, next *crd, existing metav1.Object, i
 		}
 		owners = append(owners, others...)
 	}
-	if known := r.facts.CRDs[next.Name]; known != nil && known.Keep(next, item.CSV) {
+	how := r.checked.CRDWrite(next, item.CSV)
+	// What a tenant may do with the manager's rights depends on what preflight saw.
+	borrowed := how == check.CRDByManager && r.checked.Group.Account != ""
+	if known := r.checked.Facts.CRDs[next.Name]; borrowed && ((known == nil) != (live == nil) || known != nil && known.CRD.UID != live.UID) {
+		return errors.New("it was created or deleted during the last check")
+	}
+	switch how {
+	case check.CRDByManager:
+	case check.CRDByAccount:
+		ctx = apply.As(ctx, r.checked.Group)
+	case check.CRDUntouched:
+		return nil
+	case check.CRDMarked:
 		kept := &crd{ObjectMeta: metav1.ObjectMeta{Name: next.Name}}
 		patch := client.MergeFrom(kept.DeepCopy())
 		render.MarkCRD(kept, next, owners)
@@ -54,6 +67,9 @@ func (r *run) writeCRD(ctx context.Context, next *crd, existing metav1.Object, i
 	}
 	if live == nil {
 		render.MarkCRD(next, next, owners)
+		if borrowed {
+			return r.Cached.Create(ctx, next, client.FieldOwner(apply.FieldManager))
+		}
 		return r.Writer.Apply(ctx, next)
 	}
 	render.MarkCRD(next, live, owners)
@@ -72,7 +88,8 @@ func (r *run) writeCRD(ctx context.Context, next *crd, existing metav1.Object, i
 // convert points next at the CSV's conversion webhook, if it has one for it.
 func (r *run) convert(ctx context.Context, next *crd, csv *v1alpha1.ClusterServiceVersion) error {
 	converter := render.Converter(csv, next.Name)
-	if converter == nil {
+	// A hand-written plan does not hold its CSV back, which then sets up conversion by itself.
+	if converter == nil || r.plan == nil {
 		return nil
 	}
 	var secret corev1.Secret

@@ -5,13 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/davit/davit/internal/apply"
 	"github.com/davit/davit/internal/check"
 	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/finding"
@@ -30,12 +33,22 @@ type run struct {
 	saved  v1alpha1.InstallPlanStatus
 	resume func()
 
-	plan  *plan.Plan
-	facts check.Facts
+	// plan is nil for a hand-written one.
+	plan *plan.Plan
+	// checked is what preflight saw.
+	checked check.Input
 }
 
 // errBusy ends a pass that is resumed when another plan lets go of an object.
 var errBusy = errors.New("another plan is writing the same objects")
+
+// pass returns when to try again.
+func (r *run) pass(ctx context.Context) (time.Duration, error) {
+	if plan.HandWritten(r.ip) {
+		return r.runHandWritten(ctx)
+	}
+	return r.conclude(r.advance(ctx))
+}
 
 // advance returns a *finding.Finding where a person has to act.
 func (r *run) advance(ctx context.Context) error {
@@ -90,7 +103,7 @@ func (r *run) checkAndWrite(ctx context.Context) error {
 		return errBusy
 	}
 	defer release()
-	if err := r.check(ctx, group, operators); err != nil {
+	if err := r.check(ctx, group, operators, steps); err != nil {
 		return err
 	}
 	if !plan.Started(r.ip) {
@@ -103,7 +116,7 @@ func (r *run) checkAndWrite(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.write(apply.As(ctx, group), steps)
+	return r.write(ctx, steps)
 }
 
 func (r *run) render(ctx context.Context, group tenancy.Group) ([]*render.Operator, error) {
@@ -132,28 +145,50 @@ func lockKeys(steps []plan.Step) []string {
 }
 
 // check is preflight once more: the cluster may have changed since the plan was offered.
-func (r *run) check(ctx context.Context, group tenancy.Group, operators []*render.Operator) error {
-	var csvs v1alpha1.ClusterServiceVersionList
-	if err := r.Cached.List(ctx, &csvs, client.InNamespace(r.ip.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+func (r *run) check(ctx context.Context, group tenancy.Group, operators []*render.Operator, steps []plan.Step) error {
+	present, err := r.present(ctx)
+	if err != nil {
 		return err
 	}
-	present := installed.Survey(csvs.Items)
+	r.checked = check.Input{Group: group, Operators: operators, Neighbours: r.plan.Neighbours(present, plan.Started(r.ip))}
 	if !plan.Started(r.ip) {
 		if err := r.current(ctx, present); err != nil {
 			return err
 		}
+		if err := r.upgradeable(ctx); err != nil {
+			return err
+		}
+		r.checked.Steps = steps // From then on the API server itself says what the account may not do.
 	}
-	in := check.Input{Group: group, Operators: operators, Neighbours: r.plan.Neighbours(present, plan.Started(r.ip))}
-	if err := r.Inspector.Gather(ctx, &in); err != nil {
-		return err
+	blocking, err := r.preflight(ctx)
+	if len(blocking) > 0 {
+		return finding.Join(blocking)
 	}
-	r.facts = in.Facts
-	findings := slices.Concat(check.Run(in)...)
-	if refusal := finding.Join(finding.Blocking(findings)); refusal != nil {
-		return refusal
+	return err
+}
+
+func (r *run) present(ctx context.Context) (installed.Operators, error) {
+	var csvs v1alpha1.ClusterServiceVersionList
+	err := r.Cached.List(ctx, &csvs, client.InNamespace(r.ip.Namespace), client.UnsafeDisableDeepCopy)
+	return installed.Survey(csvs.Items), err
+}
+
+// preflight completes r.checked, and returns what stands against it.
+func (r *run) preflight(ctx context.Context) ([]*finding.Finding, error) {
+	// This only reports. Whoever may write the status could name any account in it.
+	r.ip.Status.AttenuatedServiceAccountRef = nil
+	if group := r.checked.Group; group.Account != "" {
+		r.ip.Status.AttenuatedServiceAccountRef = &corev1.ObjectReference{APIVersion: "v1", Kind: rbacv1.ServiceAccountKind, Namespace: group.Namespace, Name: group.Account}
 	}
-	r.warn(finding.Join(findings))
-	return nil
+	if err := r.Inspector.Gather(ctx, &r.checked); err != nil {
+		return nil, err
+	}
+	findings := slices.Concat(check.Run(r.checked)...)
+	blocking := finding.Blocking(findings)
+	if len(blocking) == 0 {
+		r.warn(finding.Join(findings))
+	}
+	return blocking, nil
 }
 
 // current makes sure that the plan starts from where it was made.
@@ -180,6 +215,23 @@ func (r *run) current(ctx context.Context, present installed.Operators) error {
 		}
 		if op := present.Find(item.From); item.From != "" && (op == nil || op.CSV.Name != item.From) {
 			return stale("%s is no longer the installed version", item.From)
+		}
+	}
+	return nil
+}
+
+// upgradeable makes sure that no version which the plan replaces has shut its gate since the plan was offered.
+func (r *run) upgradeable(ctx context.Context) error {
+	for _, item := range r.plan.Items {
+		if item.From == "" {
+			continue
+		}
+		var condition operatorsv2.OperatorCondition
+		if err := r.Cached.Get(ctx, client.ObjectKey{Namespace: r.ip.Namespace, Name: item.From}, &condition, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+		if held := installed.Upgradeable(&condition); held != nil {
+			return held
 		}
 	}
 	return nil

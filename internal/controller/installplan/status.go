@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -146,6 +148,24 @@ func (r *run) save(ctx context.Context) error {
 	if err := r.Cached.Status().Update(ctx, r.ip); err != nil {
 		return err
 	}
+	now, was := r.ip.Status.GetCondition(v1alpha1.InstallPlanInstalled), r.saved.GetCondition(v1alpha1.InstallPlanInstalled)
+	if now.Status == corev1.ConditionFalse && now.Reason != was.Reason {
+		r.Events.Eventf(r.ip, nil, corev1.EventTypeWarning, string(now.Reason), "Install", "%s", finding.EventText(now.Message))
+	}
 	r.saved = *r.ip.Status.DeepCopy()
 	return nil
+}
+
+// announceWarnings makes an Event that points at the step.
+func (r *run) announceWarnings(index int, step plan.Step, warnings []string) {
+	if len(warnings) == 0 {
+		return
+	}
+	r.Counters.Warnings.Inc()
+	at := &corev1.ObjectReference{
+		APIVersion: v1alpha1.InstallPlanAPIVersion, Kind: v1alpha1.InstallPlanKind, Namespace: r.ip.Namespace, Name: r.ip.Name, UID: r.ip.UID,
+		ResourceVersion: r.ip.ResourceVersion, FieldPath: fmt.Sprintf("status.plan[%d]", index),
+	}
+	note := fmt.Sprintf("%s of %s: %s", stepRef(step), step.Item.CSV, strings.Join(warnings, "; "))
+	r.Events.Eventf(at, nil, corev1.EventTypeWarning, "AppliedWithWarnings", "Install", "%s", finding.EventText(note))
 }

@@ -1,6 +1,7 @@
 package installplan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,13 @@ import (
 	"github.com/davit/davit/internal/render"
 )
 
-func unwritten(step *v1alpha1.Step) bool { return step.Status == v1alpha1.StepStatusUnknown }
+func unwritten(step *v1alpha1.Step) bool {
+	return step.Status != v1alpha1.StepStatusCreated && step.Status != v1alpha1.StepStatusPresent && step.Status != v1alpha1.StepStatusWaitingForAPI
+}
+
+func stepRef(step plan.Step) string {
+	return finding.Ref(step.GetObjectKind().GroupVersionKind().Kind, step.GetNamespace(), step.GetName())
+}
 
 // write takes the steps that are left, in order, and stops at the first error.
 func (r *run) write(ctx context.Context, steps []plan.Step) error {
@@ -28,10 +35,12 @@ func (r *run) write(ctx context.Context, steps []plan.Step) error {
 		if !unwritten(status) {
 			continue
 		}
-		existed, err := r.writeStep(ctx, step)
+		var warnings []string
+		existed, err := r.writeStep(apply.Listening(ctx, &warnings), step)
 		if err != nil {
 			return r.stepError(step, err)
 		}
+		r.announceWarnings(i, step, warnings)
 		switch _, isCRD := step.Resource.(*crd); {
 		case existed:
 			status.Status = v1alpha1.StepStatusPresent
@@ -48,8 +57,8 @@ func (r *run) stepError(step plan.Step, err error) error {
 	if f, is := errors.AsType[*finding.Finding](err); is {
 		return f
 	}
-	ref := finding.Ref(step.GetObjectKind().GroupVersionKind().Kind, step.GetNamespace(), step.GetName())
-	if apply.Passing(err) {
+	ref := stepRef(step)
+	if apply.Passing(err) || r.plan == nil {
 		return fmt.Errorf("writing %s: %w", ref, err)
 	}
 	return finding.New(finding.StepFailed, ref, "cannot be written: %v", err).
@@ -66,13 +75,19 @@ func (r *run) writeStep(ctx context.Context, step plan.Step) (existed bool, err 
 	if existed && live.GetDeletionTimestamp() != nil {
 		return false, errors.New("an earlier one of that name is still being deleted")
 	}
+	asAccount := apply.As(ctx, r.checked.Group)
+	// People may edit CSVs and Subscriptions, so those are only ever created.
 	switch typed := object.(type) {
-	case *v1alpha1.ClusterServiceVersion, *v1alpha1.Subscription:
-		// People may edit these, so they are only ever created.
-		if existed {
-			return true, r.notCopied(live)
+	case *v1alpha1.ClusterServiceVersion:
+		if existed && !v1alpha1.IsCopied(live) {
+			return true, nil
 		}
-		return false, r.Cached.Create(ctx, typed, client.FieldOwner(apply.FieldManager))
+		return false, r.createCSV(ctx, typed)
+	case *v1alpha1.Subscription:
+		if existed {
+			return true, nil
+		}
+		return false, r.Cached.Create(asAccount, typed, client.FieldOwner(apply.FieldManager))
 	case *crd:
 		return existed, r.writeCRD(ctx, typed, live, step.Item)
 	}
@@ -81,15 +96,27 @@ func (r *run) writeStep(ctx context.Context, step plan.Step) (existed bool, err 
 			return false, err
 		}
 	}
-	return existed, r.Writer.Apply(ctx, object)
+	return existed, r.Writer.Apply(asAccount, object)
 }
 
-func (r *run) notCopied(live metav1.Object) error {
-	if !v1alpha1.IsCopied(live) {
-		return nil
+// createCSV takes the place of a copy that has the name. Should the copy come
+// back first, the error has the plan try again.
+func (r *run) createCSV(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) error {
+	create := func() error {
+		return r.Cached.Create(apply.As(ctx, r.checked.Group), csv.DeepCopy(), client.FieldOwner(apply.FieldManager))
 	}
-	return finding.New(finding.StepFailed, finding.Ref(v1alpha1.ClusterServiceVersionKind, live.GetNamespace(), live.GetName()),
-		"is a copy of an operator in another namespace, and is in the way").WithRemedy("delete the copy")
+	taken := create()
+	if !apierrors.IsAlreadyExists(taken) {
+		return taken
+	}
+	var holder v1alpha1.ClusterServiceVersion // Copies are not cached.
+	if err := r.Writer.Direct.Get(ctx, client.ObjectKeyFromObject(csv), &holder); err != nil || !holder.IsCopied() {
+		return cmp.Or(err, taken)
+	}
+	if err := r.Writer.Direct.Delete(ctx, &holder, client.Preconditions{UID: &holder.UID}); client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	return create()
 }
 
 // own refers object to its CSV. Other CSVs keep their references, so that an
@@ -97,6 +124,10 @@ func (r *run) notCopied(live metav1.Object) error {
 func (r *run) own(ctx context.Context, object client.Object, live metav1.Object, name string) error {
 	var csv v1alpha1.ClusterServiceVersion
 	err := r.Cached.Get(ctx, client.ObjectKey{Namespace: r.ip.Namespace, Name: name}, &csv, client.UnsafeDisableDeepCopy)
+	if apierrors.IsNotFound(err) && r.plan == nil {
+		return finding.New(finding.StepFailed, finding.Ref(object.GetObjectKind().GroupVersionKind().Kind, object.GetNamespace(), object.GetName()),
+			"is to belong to the CSV %s, which does not exist", name).WithRemedy("create that CSV, or put its step first")
+	}
 	if apierrors.IsNotFound(err) {
 		return finding.New(finding.CSVDeleted, finding.Ref(v1alpha1.ClusterServiceVersionKind, r.ip.Namespace, name), "was deleted while it was being installed").
 			WithRemedy("delete InstallPlan %s to start over", r.ip.Name)

@@ -9,6 +9,7 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -18,14 +19,17 @@ import (
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/controller/wake"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/installed"
 	"github.com/davit/davit/internal/planner"
 )
 
@@ -48,20 +52,36 @@ func (c *Controller) Setup(mgr manager.Manager) error {
 		return []reconcile.Request{request(o.GetNamespace())}
 	})
 	refused := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
-		return c.namespacesWith(ctx, refusedByPreflight)
+		return c.namespacesWith(ctx, corev1.NamespaceAll, refusedByPreflight)
 	})
-	return builder.ControllerManagedBy(mgr).Named("subscription").WithOptions(wake.Backoff()).
+	b := builder.ControllerManagedBy(mgr).Named("subscription").WithOptions(wake.Backoff()).
 		Watches(&v1alpha1.Subscription{}, inNamespace).
 		Watches(&v1alpha1.InstallPlan{}, inNamespace).
 		Watches(&v1alpha1.ClusterServiceVersion{}, inNamespace).
 		Watches(&operatorsv1.OperatorGroup{}, inNamespace).
 		Watches(&operatorsv1.OperatorGroup{}, refused).
+		Watches(&operatorsv2.OperatorCondition{}, inNamespace, builder.WithPredicates(gateMoved)).
 		Watches(&v1alpha1.CatalogSource{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
 			return c.seeing(ctx, o.GetNamespace())
 		})).
 		Watches(&apiextensionsv1.CustomResourceDefinition{}, refused).
-		WatchesRawSource(&c.wake).
-		Complete(c)
+		WatchesRawSource(&c.wake)
+	return wake.OnRights(b, c.Cached, func(ctx context.Context, namespace string) []reconcile.Request {
+		return c.namespacesWith(ctx, namespace, refusedByPreflight)
+	}).Complete(c)
+}
+
+// gateMoved ignores whatever else operators write into their OperatorConditions.
+var gateMoved = predicate.Funcs{
+	CreateFunc: func(e event.CreateEvent) bool { return gate(e.Object) != nil },
+	DeleteFunc: func(e event.DeleteEvent) bool { return gate(e.Object) != nil },
+	UpdateFunc: func(e event.UpdateEvent) bool {
+		return !equality.Semantic.DeepEqual(gate(e.ObjectOld), gate(e.ObjectNew))
+	},
+}
+
+func gate(condition client.Object) *finding.Finding {
+	return installed.Upgradeable(condition.(*operatorsv2.OperatorCondition))
 }
 
 func request(namespace string) reconcile.Request {
@@ -73,12 +93,12 @@ func (c *Controller) seeing(ctx context.Context, namespace string) []reconcile.R
 	if namespace != c.Planner.GlobalNamespace {
 		return []reconcile.Request{request(namespace)}
 	}
-	return c.namespacesWith(ctx, func(*v1alpha1.Subscription) bool { return true })
+	return c.namespacesWith(ctx, corev1.NamespaceAll, func(*v1alpha1.Subscription) bool { return true })
 }
 
-func (c *Controller) namespacesWith(ctx context.Context, match func(*v1alpha1.Subscription) bool) []reconcile.Request {
+func (c *Controller) namespacesWith(ctx context.Context, within string, match func(*v1alpha1.Subscription) bool) []reconcile.Request {
 	var subs v1alpha1.SubscriptionList
-	if err := c.Cached.List(ctx, &subs, client.UnsafeDisableDeepCopy, client.DisableReadYourWritesConsistency); err != nil {
+	if err := c.Cached.List(ctx, &subs, client.InNamespace(within), client.UnsafeDisableDeepCopy, client.DisableReadYourWritesConsistency); err != nil {
 		return nil // The cache has not started, and will bring every Subscription when it does.
 	}
 	var requests []reconcile.Request
@@ -106,7 +126,8 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if err := c.tidy(ctx, state, decision); err != nil {
+	// Once a plan is abandoned the decision is out of date, and the deletions bring on the next.
+	if err := c.tidy(ctx, state, decision); err != nil || len(decision.Abandoned) > 0 {
 		return wake.Result(0, err)
 	}
 	errs := []error{c.offer(ctx, state, decision)}
@@ -144,9 +165,25 @@ func (c *Controller) report(ctx context.Context, state *planner.State, v *planne
 	sub := v.Subscription.DeepCopy()
 	if sub.Status = r.status(); !equality.Semantic.DeepEqual(sub.Status, v.Subscription.Status) {
 		sub.Status.LastUpdated = r.now
-		err = client.IgnoreNotFound(c.Cached.Status().Update(ctx, sub))
+		if err = c.Cached.Status().Update(ctx, sub); err == nil {
+			c.announce(v.Subscription, sub)
+		}
 	}
-	return r.lookAgain(), err
+	return r.lookAgain(), client.IgnoreNotFound(err)
+}
+
+// announce makes an Event of each new kind of cause. Progress gets none: the CSV's Events tell of that.
+func (c *Controller) announce(before, after *v1alpha1.Subscription) {
+	turned := func(t conditionType) (condition, bool) {
+		now := after.Status.GetCondition(t)
+		return now, now.Status == corev1.ConditionTrue && now.Reason != before.Status.GetCondition(t).Reason
+	}
+	if blocked, is := turned(davit.ConditionBlocked); is {
+		c.Events.Eventf(after, nil, corev1.EventTypeWarning, blocked.Reason, davit.ConditionBlocked, "%s", finding.EventText(blocked.Message))
+	}
+	if held, is := turned(davit.ConditionUpgradeHeld); is {
+		c.Events.Eventf(after, nil, corev1.EventTypeNormal, held.Reason, davit.ConditionUpgradeHeld, "%s", finding.EventText(held.Message))
+	}
 }
 
 // reportMalformed tells a Subscription whose spec cannot be read. It has no verdict.

@@ -27,6 +27,13 @@ func (c *Controller) tidy(ctx context.Context, state *planner.State, d *planner.
 	for _, sub := range d.Displaced {
 		doomed = append(doomed, sub.DeepCopy())
 	}
+	for _, failed := range d.Abandoned {
+		// The CSVs go first: without their plan they would start.
+		for _, csv := range failed.CSVs {
+			doomed = append(doomed, csv.DeepCopy())
+		}
+		doomed = append(doomed, failed.Object.DeepCopy())
+	}
 	for _, offered := range slices.Concat(d.Stale, surplus(state, d)) {
 		doomed = append(doomed, offered.Object.DeepCopy())
 	}

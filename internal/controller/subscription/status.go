@@ -46,8 +46,11 @@ func (r *report) status() v1alpha1.SubscriptionStatus {
 	if r.Plan != nil && r.Plan.Item(r.Subscription.Spec.Package) != nil {
 		status.CurrentCSV = r.Plan.Item(r.Subscription.Spec.Package).CSV
 	}
-	if r.running() && r.state.AtRest(r.Operator) && blocked == nil && r.Plan == nil && r.Awaits == nil {
+	switch {
+	case r.running() && r.state.AtRest(r.Operator) && blocked == nil && r.Plan == nil && r.Awaits == nil && !r.Gated():
 		status.State = v1alpha1.SubscriptionStateAtLatest
+	case r.state.FailForward() && r.failed():
+		status.State = v1alpha1.SubscriptionStateFailed
 	}
 	missing := r.referToPlan(&status)
 	status.Conditions = r.stamp(slices.Concat(
@@ -62,6 +65,14 @@ func (r *report) status() v1alpha1.SubscriptionStatus {
 
 func (r *report) running() bool { return r.Operator != nil && r.starting == nil }
 
+// failed reports whether the latest plan has failed, or else the latest CSV.
+func (r *report) failed() bool {
+	if r.Plan != nil {
+		return r.Plan.Failed()
+	}
+	return r.Operator != nil && r.Operator.CSV.Status.Phase == v1alpha1.CSVPhaseFailed
+}
+
 // blocked returns all that stands in the way, and the stage of the first.
 func (r *report) blocked() (*finding.Finding, planner.Stage) {
 	var causes []*finding.Finding
@@ -70,7 +81,7 @@ func (r *report) blocked() (*finding.Finding, planner.Stage) {
 		causes, stage = append(causes, r.Blocked), r.Stage
 	}
 	switch _, noGroup := r.state.Group(); {
-	case r.Plan != nil && r.Plan.Object.Status.Phase == v1alpha1.InstallPlanPhaseFailed:
+	case r.Plan != nil && r.Plan.Failed():
 		ip := r.Plan.Object
 		causes = append(causes, finding.New(finding.StepFailed, finding.Ref(v1alpha1.InstallPlanKind, ip.Namespace, ip.Name), "%s", ip.Status.Message))
 	case r.trouble != nil && (r.Plan == nil || r.Plan.State() != plan.Running) && noGroup == nil: // Without a group, the CSV only repeats that.

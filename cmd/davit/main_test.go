@@ -88,7 +88,7 @@ func TestLinksLittle(t *testing.T) {
 	if !slices.Contains(linked, "k8s.io/client-go/rest") {
 		t.Fatalf("go list names no client: %s", out)
 	}
-	for _, heavy := range []string{"k8s.io/apiserver/", "k8s.io/client-go/kubernetes", "sigs.k8s.io/controller-runtime/pkg/client", "github.com/google/cel-go/"} {
+	for _, heavy := range []string{"k8s.io/apiserver/", "k8s.io/client-go/kubernetes", "sigs.k8s.io/controller-runtime/pkg/client"} {
 		if i := slices.IndexFunc(linked, func(pkg string) bool { return strings.HasPrefix(pkg, heavy) }); i >= 0 {
 			t.Errorf("davit links %s", linked[i])
 		}

@@ -107,6 +107,7 @@ Results go to stdout and progress to stderr. The exit status is 0 when done,
 	}
 	section("Browse", a.searchCommand(), a.showCommand(), a.listCommand())
 	section("Install and upgrade", a.installCommand(), a.upgradeCommand(), a.approveCommand(), a.waitCommand())
+	section("Diagnose", a.explainCommand())
 	section("Set up", a.catalogCommand(), a.sandboxCommand())
 	return root
 }

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 
 	"github.com/go-logr/logr"
 )
@@ -20,9 +22,32 @@ func newLogger(out io.Writer, level, format string) (logr.Logger, error) {
 	options := &slog.HandlerOptions{Level: least}
 	switch format {
 	case "text":
-		return logr.FromSlogHandler(slog.NewTextHandler(out, options)), nil
+		return logr.FromSlogHandler(hushed{slog.NewTextHandler(out, options)}), nil
 	case "json":
-		return logr.FromSlogHandler(slog.NewJSONHandler(out, options)), nil
+		return logr.FromSlogHandler(hushed{slog.NewJSONHandler(out, options)}), nil
 	}
 	return logr.Logger{}, fmt.Errorf("--log-format %q: want text or json", format)
 }
+
+// routine is what controller-runtime says for each controller and each watch:
+// over a hundred lines at every start, which would bury the cause of a failed one.
+var routine = []string{
+	"Starting EventSource", "Starting Controller", "Starting workers",
+	"Shutdown signal received, waiting for all workers to finish", "All workers finished",
+}
+
+// hushed moves routine lines to the debug level.
+type hushed struct{ slog.Handler }
+
+func (h hushed) Handle(ctx context.Context, record slog.Record) error {
+	if slices.Contains(routine, record.Message) {
+		if record.Level = slog.LevelDebug; !h.Enabled(ctx, record.Level) {
+			return nil
+		}
+	}
+	return h.Handler.Handle(ctx, record)
+}
+
+func (h hushed) WithAttrs(attrs []slog.Attr) slog.Handler { return hushed{h.Handler.WithAttrs(attrs)} }
+
+func (h hushed) WithGroup(name string) slog.Handler { return hushed{h.Handler.WithGroup(name)} }

@@ -98,6 +98,9 @@ func TestManagerIsSupervised(t *testing.T) {
 	if !strings.Contains(progress.String(), "Catalog examples is ready") {
 		t.Errorf("the progress does not name the built-in catalog:\n%s", &progress)
 	}
+	if !strings.Contains(progress.String(), "Metrics are at http://127.0.0.1:") {
+		t.Errorf("the progress does not say where the metrics are:\n%s", &progress)
+	}
 	const shop = "/apis/packages.operators.coreos.com/v1/namespaces/default/packagemanifests/shop"
 	if status := request(t, dir, "GET", shop, ""); status != 200 {
 		t.Fatalf("an example package, straight after Up: status %d", status)

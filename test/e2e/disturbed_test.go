@@ -72,6 +72,7 @@ func TestOwnCluster(t *testing.T) {
 	t.Run("settled and restarted", func(t *testing.T) { testSettled(t, w) })
 	t.Run("every other write fails", func(t *testing.T) { testFailingWrites(t, w) })
 	t.Run("restarted in the middle of a plan", func(t *testing.T) { testRestartMidPlan(t, w) })
+	t.Run("probes", func(t *testing.T) { testProbes(t, w) })
 }
 
 // probe has the manager look at every object of the namespaces again, and returns
@@ -152,7 +153,9 @@ func testFewWrites(t *testing.T, w *world) {
 	n := w.tenant(t, o)
 	// The group's own writes are not the install's.
 	group := rig.Await(n, "own", func(g *operatorGroup) bool { return g.Status.LastUpdated != nil })
-	rig.Await(n, n.Name, func(ns *corev1.Namespace) bool { return metav1.HasLabel(ns.ObjectMeta, "olm.operatorgroup.uid/"+string(group.UID)) })
+	rig.Await(n, n.Name, func(ns *corev1.Namespace) bool {
+		return metav1.HasLabel(ns.ObjectMeta, "olm.operatorgroup.uid/"+string(group.UID))
+	})
 	mark := w.writes.mark()
 	n.Subscribe("counted")
 	awaitIndex(n, n.AwaitLatest("counted", o.Name()))

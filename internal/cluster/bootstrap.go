@@ -34,8 +34,8 @@ var olmKinds = []struct {
 	{"Subscription", "v1alpha1", "subscriptions", crds.Subscription},
 }
 
-// Bootstrap creates OLM's CRDs and the given namespaces where they are
-// missing, and returns once the kinds are served. It changes nothing that exists.
+// Bootstrap creates OLM's CRDs, its default objects and the given namespaces where
+// they are missing, and returns once the kinds are served. It changes nothing that exists.
 func Bootstrap(ctx context.Context, c client.Client, namespaces ...string) error {
 	for _, name := range namespaces {
 		gvk := corev1.SchemeGroupVersion.WithKind("Namespace")
@@ -66,7 +66,7 @@ func Bootstrap(ctx context.Context, c client.Client, namespaces ...string) error
 			return fmt.Errorf("waiting for the cluster to serve %s.%s: %w", k.plural, OLMGroup, err)
 		}
 	}
-	return nil
+	return createDefaults(ctx, c)
 }
 
 func createMissing(ctx context.Context, c client.Client, gvk schema.GroupVersionKind, name string, build func() client.Object) error {

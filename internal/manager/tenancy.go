@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 
+	"github.com/davit/davit/internal/controller/copies"
 	"github.com/davit/davit/internal/controller/operatorgroup"
+	"github.com/davit/davit/internal/controller/userroles"
 )
 
 // setupTenancy adds the controllers that follow OperatorGroups.
@@ -12,5 +14,7 @@ func (p *parts) setupTenancy(ctx context.Context) error {
 	return errors.Join(
 		(&operatorgroup.Controller{Cached: p.cached}).Setup(p.mgr),
 		(&operatorgroup.Labeller{Cached: p.cached}).Setup(ctx, p.mgr),
+		(&userroles.Controller{Cached: p.cached}).Setup(ctx, p.mgr),
+		(&copies.Controller{Cached: p.cached, Direct: p.direct, Events: p.events}).Setup(ctx, p.mgr),
 	)
 }

@@ -7,9 +7,11 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
+	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/render"
 )
 
@@ -34,16 +36,23 @@ func (c *Controller) cleanUp(ctx context.Context, s *surroundings) error {
 }
 
 // cleanUpAfter covers a CSV that went without its finalizer. Callers with
-// nobody to answer them would harm the whole cluster.
+// nobody to answer them would harm the whole cluster, and promoted roles would
+// stay with an account that anyone in the namespace can create again.
 func (c *Controller) cleanUpAfter(ctx context.Context, key client.ObjectKey) error {
 	orphans, err := c.labelled(ctx, key, callerKinds())
+	if err != nil {
+		return err
+	}
+	promoted, err := c.labelled(ctx, key, rbacKinds())
+	orphans = append(orphans, slices.DeleteFunc(promoted, func(o render.Resource) bool { return o.GetLabels()[render.LabelPromoted] == "" })...)
 	if err != nil || len(orphans) == 0 {
 		return err
 	}
 	if key.Namespace != "" {
 		csv := &metav1.PartialObjectMetadata{}
 		csv.SetGroupVersionKind(v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.ClusterServiceVersionKind))
-		if err := c.Writer.Direct.Get(ctx, key, csv); !apierrors.IsNotFound(err) {
+		// A copy may have taken its name.
+		if err := c.Writer.Direct.Get(ctx, key, csv); !apierrors.IsNotFound(err) && !cluster.Copies().Matches(labels.Set(csv.Labels)) {
 			return err
 		}
 	}

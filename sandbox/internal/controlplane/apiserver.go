@@ -50,8 +50,9 @@ func apiServerFlags(auditLog string) []string {
 		"--endpoint-reconciler-type=none",
 		"--service-cluster-ip-range=10.96.0.0/16",
 		"--allow-privileged",
-		// Each of these adds a taint or a finalizer that no controller here would remove.
-		"--disable-admission-plugins=TaintNodesByCondition,StorageObjectInUseProtection",
+		// The first two add a taint or a finalizer that no controller here would remove.
+		// Priority would wait for ever for a class that an operator's own code creates.
+		"--disable-admission-plugins=TaintNodesByCondition,StorageObjectInUseProtection,Priority",
 
 		"--tls-cert-file=" + serverCertFile,
 		"--tls-private-key-file=" + serverKeyFile,

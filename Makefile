@@ -32,7 +32,7 @@ define compile
 	@cd sandbox && ../hack/go-build.sh -v -ldflags '$(LDFLAGS_SANDBOX)' -o ../$(1)/ ./cmd/davit-sandbox
 endef
 
-.PHONY: build test test-cluster bin/cluster.test bench demo lint lint-tool install dist clean help
+.PHONY: build test test-cluster bin/cluster.test conformance-gaps bench demo lint lint-tool install dist clean help
 
 build: ## Build bin/davit, bin/davit-manager and bin/davit-sandbox
 	$(call compile,bin)
@@ -57,6 +57,11 @@ test-cluster: ## Test on a real cluster: KUBECONFIG=FILE REGISTRY=HOST:PORT
 
 bin/cluster.test: build ## Compile that test ahead, for a place with no network
 	go test -vet=off -tags cluster -c -o $@ ./test/cluster
+
+CHECKLIST ?= ../shared/contract/conformance.md
+LATER ?= Catalogs,PackageManifests
+conformance-gaps: ## List lines with no test or documented difference: CHECKLIST=FILE LATER=SECTION,...
+	@go run ./hack/gaps -later '$(LATER)' '$(CHECKLIST)'
 
 BENCH ?= .
 bench: build ## Run the benchmarks: BENCH=REGEXP picks some

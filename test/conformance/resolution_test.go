@@ -19,7 +19,9 @@ import (
 
 // requiringAPIOf makes o require the Widgets of api.
 func requiringAPIOf(api, o fixture.Operator) fixture.Operator {
-	o.EditCSV = func(c *csv) { c.Spec.CustomResourceDefinitions.Required = api.CSV().Spec.CustomResourceDefinitions.Owned }
+	o.EditCSV = func(c *csv) {
+		c.Spec.CustomResourceDefinitions.Required = api.CSV().Spec.CustomResourceDefinitions.Owned
+	}
 	return o
 }
 
@@ -68,14 +70,20 @@ func Test20_NewSubscriptionInstallsTheHead(t *testing.T) {
 
 func Test21_HandMadeCSVIsUpgraded(t *testing.T) {
 	t.Parallel()
-	for name, listed := range map[string]int{"in the catalog": 0, "only named by the head": 1} {
+	for name, listed := range map[string]bool{"in the catalog": true, "only named by the head": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := tenant(t)
 			v := versions(n, "handmade", "1.0.0", "1.1.0")
+			published := v
+			if !listed {
+				// It is not adopted, so it must not compete for an API.
+				v[0].EditCSV = func(c *csv) { c.Spec.CustomResourceDefinitions.Owned = nil }
+				published = v[1:]
+			}
 			n.ByHand(v[0])
 			n.AwaitSucceeded(v[0].Name())
-			rig.Want(n, "spec.replaces", install(n, v[listed:]...).Spec.Replaces, v[0].Name())
+			rig.Want(n, "spec.replaces", install(n, published...).Spec.Replaces, v[0].Name())
 			n.WantCSVs(v[1].Name())
 		})
 	}

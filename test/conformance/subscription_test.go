@@ -194,16 +194,19 @@ func Test56_BundlePushedLate(t *testing.T) {
 	n.AwaitLatest(v[0].Package, v[0].Name())
 }
 
-func Test57_BundleCSVWithoutAPIVersion(t *testing.T) {
+// davit supplies the apiVersion of a CSV, whose kind leaves no doubt.
+func Test57_BundleObjectWithoutAPIVersion(t *testing.T) {
 	t.Parallel()
 	n := tenant(t)
-	v := versions(n, "unversioned", "1.0.0")
+	v := versions(n, "unversioned", "1.0.0", "1.1.0")
 	v[0].EditCSV = func(c *csv) { c.APIVersion = "" }
+	v[1].Manifests = map[string]string{"settings.yaml": "{kind: ConfigMap, metadata: {name: settings}}"}
 	pushBundlesOf(t, v...)
 	publishImages(t, n, v)
-	n.Subscribe(v[0].Package)
-	n.AwaitCondition(v[0].Package, v1alpha1.SubscriptionBundleUnpackFailed, "BundleUnpackFailed", "apiVersion")
-	n.WantCSVs()
+	n.Subscribe(v[0].Package, rig.Starting(v[0].Name()))
+	n.AwaitCondition(v[0].Package, v1alpha1.SubscriptionBundleUnpackFailed, "BundleUnpackFailed", "settings.yaml", "apiVersion")
+	n.AwaitSucceeded(v[0].Name())
+	n.WantCSVs(v[0].Name())
 }
 
 func Test58_59_60_Deprecations(t *testing.T) {

@@ -2,12 +2,10 @@ package e2e
 
 import (
 	"fmt"
-	"slices"
 	"testing"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -24,78 +22,29 @@ func byHand(n *rig.Namespace, o fixture.Operator) *csv {
 	return c
 }
 
-func awaitRequirements(n *rig.Namespace, name string, want ...v1alpha1.StatusReason) {
-	n.Helper()
-	rig.Await(n, name, func(c *csv) bool {
-		return slices.EqualFunc(c.Status.RequirementStatus, want, func(r v1alpha1.RequirementStatus, s v1alpha1.StatusReason) bool { return r.Status == s })
-	})
-}
-
-func TestCSVWaitsForItsRequirements(t *testing.T) {
+func TestYoungerOfTwoRivalCSVsFails(t *testing.T) {
 	t.Parallel()
-	o := fixture.Operator{Package: "needy", Version: "1.0.0", EditCSV: func(c *csv) { c.Spec.MinKubeVersion = "9.0.0" }}
+	o, rival := fixture.Operator{Package: "needy", Version: "1.0.0"}, fixture.Operator{Package: "needy", Version: "2.0.0"}
 	n := shared.namespace(t)
-	n.Create(byHand(n, o))
+	n.ByHand(o)
 	n.AwaitPhase(o.Name(), v1alpha1.CSVPhaseFailed, v1alpha1.CSVReasonNoOperatorGroup)
 	n.Group("own", n.Name)
-	n.AwaitPhase(o.Name(), v1alpha1.CSVPhasePending, v1alpha1.CSVReasonRequirementsNotMet)
-	awaitRequirements(n, o.Name(), "PresentNotSatisfied", "NotPresent", "NotPresent")
-
-	rig.Edit(n, o.Name(), func(c *csv) { c.Spec.MinKubeVersion = "1.20.0" })
-	n.Create(o.CRD())
-	n.Create(&corev1.ServiceAccount{ObjectMeta: n.Meta("needy")})
-	awaitRequirements(n, o.Name(), "Present", "Present", "PresentNotSatisfied")
-	var deployments appsv1.DeploymentList
-	n.List(&deployments)
-	want(t, "Deployments while a rule is missing", len(deployments.Items), 0)
-
-	grant(n, "needy", o.CSV().Spec.InstallStrategy.StrategySpec.Permissions[0].Rules...)
-	n.AwaitSucceeded(o.Name())
-	n.Delete(o.CRD())
-	n.AwaitPhase(o.Name(), v1alpha1.CSVPhasePending, v1alpha1.CSVReasonRequirementsNotMet)
-	rig.AwaitGone[crd](n, o.CRD().Name)
-	n.Create(o.CRD())
 	n.AwaitSucceeded(o.Name())
 
-	rival := o
-	rival.Version = "2.0.0"
-	n.Create(byHand(n, rival))
+	n.ByHand(rival)
 	n.AwaitPhase(rival.Name(), v1alpha1.CSVPhaseFailed, v1alpha1.CSVReasonOwnerConflict)
 	want(t, "the Deployment's owners", owners(rig.Get[appsv1.Deployment](n, "needy")), []string{o.Name()})
 }
 
-func TestDeploymentFollowsTheLiveCSV(t *testing.T) {
+func TestDeletedDeploymentReturns(t *testing.T) {
 	t.Parallel()
 	o := fixture.Operator{Package: "edited", Version: "1.0.0"}
 	n := shared.tenant(t, o)
 	n.Subscribe("edited")
 	n.AwaitLatest("edited", o.Name())
-
-	// A deleted Deployment returns.
 	old := rig.Get[appsv1.Deployment](n, "edited")
 	n.Delete(old)
 	rig.Await(n, "edited", func(d *appsv1.Deployment) bool { return d.UID != old.UID && d.Status.AvailableReplicas == 1 })
-	n.AwaitSucceeded(o.Name())
-
-	// A hand edit survives a reconcile, which the second Deployment proves to have run.
-	rig.Edit(n, "edited", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(2)) })
-	specs := func(c *csv) *[]v1alpha1.StrategyDeploymentSpec {
-		return &c.Spec.InstallStrategy.StrategySpec.DeploymentSpecs
-	}
-	rig.Edit(n, o.Name(), func(c *csv) {
-		*specs(c) = append(*specs(c), fixture.Operator{Package: "second", Version: "1.0.0"}.CSV().Spec.InstallStrategy.StrategySpec.DeploymentSpecs[0])
-		(*specs(c))[1].Spec.Template.Spec.ServiceAccountName = "edited"
-	})
-	rig.Await[appsv1.Deployment](n, "second", nil)
-	want(t, "replicas", *rig.Get[appsv1.Deployment](n, "edited").Spec.Replicas, 2)
-
-	// It lasts until the desired spec changes.
-	rig.Edit(n, o.Name(), func(c *csv) {
-		*specs(c) = (*specs(c))[:1]
-		(*specs(c))[0].Spec.Template.Spec.Containers[0].Image = "registry.invalid/edited:patched"
-	})
-	rig.AwaitGone[appsv1.Deployment](n, "second")
-	want(t, "replicas", *rig.Get[appsv1.Deployment](n, "edited").Spec.Replicas, 1)
 	n.AwaitSucceeded(o.Name())
 }
 

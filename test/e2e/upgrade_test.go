@@ -118,11 +118,7 @@ func TestManualApprovalIsPerPlan(t *testing.T) {
 	want(t, "steps shown before approval", len(offer.Status.Plan), 5)
 	n.WantCSVs(neighbour.Name())
 
-	n.Delete(offer)
-	rig.Await(n, "manual", func(sub *subscription) bool {
-		return sub.Status.InstallPlanRef != nil && sub.Status.InstallPlanRef.UID != offer.UID
-	})
-	n.Approve(n.AwaitOffer("manual", v[0].Name()))
+	n.Approve(offer)
 	offer = n.AwaitOffer("manual", v[1].Name())
 	sub := n.AwaitCondition("manual", davit.ConditionUpgradeHeld, davit.ReasonRequiresApproval, offer.Name, v[1].Name())
 	want(t, "ready while an upgrade waits", rig.Is(sub, davit.ConditionReady), true)

@@ -14,6 +14,29 @@ import (
 // Prefix starts each of davit's labels and annotations.
 const Prefix = "davit.dev/"
 
+// The annotations that steer a Subscription. A malformed one blocks it.
+const (
+	// AnnotationVersion is a semver range that installs and upgrades stay within.
+	AnnotationVersion = Prefix + "version"
+	// AnnotationApprove is a semver range that Manual approval is given for in advance.
+	AnnotationApprove = Prefix + "approve"
+	// AnnotationRollback, set to RollbackAutomatic, undoes an upgrade that misses its deadline.
+	AnnotationRollback = Prefix + "rollback"
+	// AnnotationProgressDeadline is that deadline, as a Go duration.
+	AnnotationProgressDeadline = Prefix + "progress-deadline"
+	// AnnotationMove is FROM->TO: one move without an upgrade edge, or back to a
+	// recorded version. It does nothing unless FROM is installed.
+	AnnotationMove = Prefix + "move"
+	// AnnotationPaused, set to "true", stops upgrades and healing.
+	AnnotationPaused = Prefix + "paused"
+)
+
+// The values of AnnotationRollback.
+const (
+	RollbackAutomatic = "automatic"
+	RollbackOff       = "off"
+)
+
 // The conditions that davit adds to a Subscription. Observed and Ready are
 // there from the first status write; the others are True or absent.
 const (

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/finding"
 )
@@ -24,7 +25,7 @@ func (ns *namespace) explainAbsence(n *need) *finding.Finding {
 	seen := ns.sightings(n)
 	for _, s := range seen {
 		if sub := ns.subsByPackage[s.bundle.Package]; sub != nil {
-			return explainWithheld(sub, filter(seen, func(s sighting) bool { return s.bundle.Package == sub.Package }))
+			return ns.explainWithheld(sub, filter(seen, func(s sighting) bool { return s.bundle.Package == sub.Package }))
 		}
 	}
 	switch {
@@ -41,7 +42,7 @@ func (ns *namespace) explainAbsence(n *need) *finding.Finding {
 		if versions := ns.otherVersions(t.key.Value().api); len(versions) > 0 {
 			f.Message += "; that kind is offered as " + finding.List(versions)
 		}
-		f.Message += " (a CRD alone, or an operator in another namespace, does not count)"
+		f.Message += " (a CRD alone does not count, nor does an operator that does not watch this namespace)"
 	}
 	return f
 }
@@ -79,7 +80,7 @@ func throughFailed(sub *subscription) *finding.Finding {
 }
 
 // explainWithheld tells why sub does not lead to the versions that would do.
-func explainWithheld(sub *subscription, seen []sighting) *finding.Finding {
+func (ns *namespace) explainWithheld(sub *subscription, seen []sighting) *finding.Finding {
 	if sub.stopped() {
 		return throughFailed(sub)
 	}
@@ -94,7 +95,15 @@ func explainWithheld(sub *subscription, seen []sighting) *finding.Finding {
 	case len(followed) == 0:
 		channels := channelsWith(defaultFirst(sub.home.Index.Package(sub.Package)), at[0].bundle.Name)
 		f.Message += "follows channel " + sub.Channel
+		if to := at[0].bundle; sub.installed != nil && !slices.ContainsFunc(channels, func(c *catalog.Channel) bool { return sub.reaches(c, to) }) {
+			f.Message += fmt.Sprintf("; %s is only in channel %s, where no upgrade edge leads to it from the installed %s",
+				to.Name, finding.List(channelNames(channels)), sub.installed.Name)
+			return f.WithRemedy("%s", ns.moveRemedy(sub, channels[0].Name, to.Version))
+		}
 		return f.WithRemedy("set spec.channel of Subscription %s to %s", sub.Name, channels[0].Name)
+	case !slices.ContainsFunc(followed, func(s sighting) bool { return sub.Range.Allows(s.bundle.Version) }):
+		f.Message += fmt.Sprintf("keeps to the range %q", sub.Range)
+		return f.WithRemedy("change the annotation %s of Subscription %s", davit.AnnotationVersion, sub.Name)
 	case sub.installed == nil && sub.StartingCSV != "":
 		f.Message += "starts at " + sub.StartingCSV
 		return f.WithRemedy("let Subscription %s upgrade that far, or set its spec.startingCSV to %s", sub.Name, followed[0].bundle.Name)
@@ -103,12 +112,19 @@ func explainWithheld(sub *subscription, seen []sighting) *finding.Finding {
 		return f.WithRemedy("set spec.startingCSV of Subscription %s to %s", sub.Name, followed[0].bundle.Name)
 	}
 	f.Message += "is at " + sub.installed.Name
-	if slices.ContainsFunc(followed, func(s sighting) bool { return s.bundle.Version.GT(sub.version) }) {
+	newer := filter(followed, func(s sighting) bool { return s.bundle.Version.GT(sub.version) })
+	switch {
+	case len(newer) == 0:
+		f.Message += " and does not downgrade"
+		return f.WithRemedy("%s; or use another namespace", ns.moveRemedy(sub, "", followed[0].bundle.Version))
+	case sub.held() || slices.ContainsFunc(newer, func(s sighting) bool {
+		return slices.ContainsFunc(sub.channels, func(c *catalog.Channel) bool { return sub.reaches(c, s.bundle) })
+	}):
 		f.Message += " and cannot get there in its next hop"
 		return f.WithRemedy("let Subscription %s upgrade that far; its status says if anything holds it", sub.Name)
 	}
-	f.Message += " and does not downgrade"
-	return f.WithRemedy("reinstall package %s with spec.startingCSV %s, or use another namespace", sub.Package, followed[0].bundle.Name)
+	f.Message += ", from which no upgrade edge leads there"
+	return f.WithRemedy("%s", ns.moveRemedy(sub, "", newer[0].bundle.Version))
 }
 
 func (ns *namespace) explainAbsentPackage(pkg string) *finding.Finding {

@@ -13,7 +13,8 @@ import (
 
 // namespace is an Input in a fixed order, with all that could be selected.
 type namespace struct {
-	name string
+	name   string
+	served func(catalog.GVK) bool
 	// catalogs are most preferred first.
 	catalogs []*Catalog
 	// installed and subs are sorted by name.
@@ -52,6 +53,7 @@ type subscription struct {
 func newNamespace(in Input, waiting map[string]*finding.Finding) *namespace {
 	ns := &namespace{
 		name:            in.Namespace,
+		served:          in.Served,
 		catalogs:        rank(in),
 		installedByName: map[string]*operator{},
 		subsByPackage:   map[string]*subscription{},
@@ -72,10 +74,7 @@ func newNamespace(in Input, waiting map[string]*finding.Finding) *namespace {
 			sub.installed, sub.version = op, versions[op.Name]
 			op.sub, op.home = sub, sub.home
 		}
-		sub.channels, sub.Failure = ns.lookUp(sub)
-		if sub.Failure = cmp.Or(sub.Failure, waiting[sub.Name]); sub.Failure == nil {
-			sub.candidates = sub.listCandidates()
-		}
+		ns.offer(sub, waiting[sub.Name], reader)
 		ns.subs = append(ns.subs, sub)
 		ns.locals = append(ns.locals, sub.candidates...)
 		ns.subsByPackage[sub.Package] = cmp.Or(ns.subsByPackage[sub.Package], sub)
@@ -114,45 +113,6 @@ func (ns *namespace) catalog(key types.NamespacedName) *Catalog {
 // ref names a Subscription for Finding.Object.
 func (ns *namespace) ref(sub *subscription) string {
 	return finding.Ref("Subscription", ns.name, sub.Name)
-}
-
-// held reports whether the Subscription is to keep what it has.
-func (sub *subscription) held() bool { return sub.Hold && sub.installed != nil }
-
-func (sub *subscription) listCandidates() []*operator {
-	if sub.held() {
-		return nil
-	}
-	var out []*operator
-	x := indexOf(sub.home.Index)
-	listed := map[*catalog.Bundle]bool{}
-	for _, channel := range sub.channels {
-		for _, entry := range sub.eligible(channel) {
-			if !listed[entry.Bundle] {
-				listed[entry.Bundle] = true
-				out = append(out, &operator{
-					facts: x.facts[entry.Bundle], kind: candidate,
-					sub: sub, home: sub.home, channel: channel.Name, entry: entry,
-				})
-			}
-		}
-	}
-	return out
-}
-
-func (sub *subscription) eligible(channel *catalog.Channel) []*catalog.Entry {
-	switch {
-	case sub.installed != nil:
-		return filter(channel.Order, sub.hasEdgeTo)
-	case sub.StartingCSV != "":
-		return filter(channel.Entries, func(e *catalog.Entry) bool { return e.Bundle.Name == sub.StartingCSV })
-	}
-	return channel.Order
-}
-
-func (sub *subscription) hasEdgeTo(e *catalog.Entry) bool {
-	from := sub.installed.Name
-	return e.Bundle.Name != from && (e.Replaces == from || slices.Contains(e.Skips, from) || e.InSkipRange(sub.version))
 }
 
 func filter[T any](all []T, keep func(T) bool) []T {

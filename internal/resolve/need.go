@@ -57,7 +57,8 @@ func isInstalled(op *operator) bool { return op.kind == installedCSV }
 
 func (ns *namespace) needsOf(op *operator) []*need {
 	if op.needs == nil {
-		op.needs = project(op.requirements, func(r *requirement) *need {
+		local := filter(op.requirements, func(r *requirement) bool { return !ns.servedFromElsewhere(r) })
+		op.needs = project(local, func(r *requirement) *need {
 			key := needKey{r, op.home}
 			if ns.needs[key] == nil {
 				ns.needs[key] = &need{requirement: r, home: op.home}
@@ -66,6 +67,17 @@ func (ns *namespace) needsOf(op *operator) []*need {
 		})
 	}
 	return op.needs
+}
+
+// servedFromElsewhere reports whether r asks for an API that the namespace has
+// already. A second provider of it could not even be installed.
+func (ns *namespace) servedFromElsewhere(r *requirement) bool {
+	if ns.served == nil || r.property.Type != catalog.PropertyGVKRequired && r.property.Type != catalog.PropertyConstraint {
+		return false
+	}
+	t, err := r.test()
+	return err == nil && t.key != noTrait && t.key.Value().property == catalog.PropertyGVK && ns.served(t.key.Value().api) &&
+		t.passes(&facts{Bundle: &catalog.Bundle{}, traits: []trait{t.key}}, &budget{})
 }
 
 // met reports whether an option is selected. It looks at the catalogs only if

@@ -58,7 +58,7 @@ func (r *resolver) decide(w *waits) *solution {
 	r.upgrade(filter(movable, func(sub *subscription) bool { return sub.installed != nil }))
 	for _, sub := range r.subs {
 		if len(sub.candidates) == 0 && sub.Failure == nil && !sub.held() {
-			sub.Held = r.explainMissingEdge(sub)
+			sub.Outcome = r.explainStandstill(sub)
 		}
 	}
 	r.settle()
@@ -185,7 +185,11 @@ func (r *resolver) upgradeOne(sub *subscription) {
 	n := oneOf(sub.candidates)
 	g := newGoal(sub, n)
 	if f := r.attempt(&budget{}, g); f.failed() {
-		sub.Held = r.explainGoal(f, sub, sub.installed.Name+" cannot be upgraded")
+		if sub.contented() {
+			sub.Held = r.explainGoal(f, sub, sub.installed.Name+" cannot be upgraded")
+		} else {
+			sub.Failure = r.explainGoal(f, sub, sub.installed.Name+" cannot be changed as asked")
+		}
 		return
 	}
 	// Later upgrades must fit in with this one.

@@ -255,7 +255,7 @@ func TestScenarios(t *testing.T) {
 		scenarios []scenario
 	}{
 		{"candidates", candidateScenarios()}, {"lookup", lookupScenarios()}, {"requirements", requirementScenarios()},
-		{"preference", preferenceScenarios()}, {"units", unitScenarios()}, {"unread catalog", unreadScenarios()},
+		{"preference", preferenceScenarios()}, {"units", unitScenarios()}, {"unread catalog", unreadScenarios()}, {"versions", versionScenarios()},
 	} {
 		for _, s := range set.scenarios {
 			result := resolve.Resolve(s.in)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/policy"
 )
 
 // Input is everything that a resolution depends on.
@@ -18,6 +19,9 @@ type Input struct {
 	Subscriptions []Subscription
 	// Installed leaves out copies and CSVs that are being replaced.
 	Installed []Installed
+	// Served reports whether an operator of another namespace provides an API
+	// to this one. It may be nil.
+	Served func(catalog.GVK) bool
 }
 
 // Catalog is one CatalogSource.
@@ -43,6 +47,26 @@ type Subscription struct {
 	// Hold keeps the installed version for now. Failures of the catalog,
 	// package or channel are still reported; Outcome.Held is not.
 	Hold bool
+
+	// Range holds the versions that it may have. Nil holds all.
+	Range *policy.Range
+	// Move, if set, is its only next version, and needs no edge.
+	Move policy.End
+	// Recorded, if set, is a version that it has had, and its only next one.
+	// That needs no catalog.
+	Recorded *catalog.Bundle
+	// History are the versions that it could go back to.
+	History []semver.Version
+	// Rejected are never chosen, and their edges count as the installed version's.
+	Rejected []Rejected
+}
+
+// Rejected is a version that was rolled back.
+type Rejected struct {
+	Name    string
+	Version semver.Version
+	// Why is told as the reason that the upgrade is held.
+	Why *finding.Finding
 }
 
 // Installed is a CSV that exists, or that a running plan is about to create.

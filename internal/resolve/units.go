@@ -41,9 +41,11 @@ func (s *solution) units() []Unit {
 			position[root] = len(units)
 			units = append(units, Unit{})
 		}
-		change := Change{Catalog: op.home.Key, Channel: op.channel, Entry: op.entry, RequiredBy: requiredBy[op]}
-		if op.sub != nil {
-			change.Subscription = op.sub.Name
+		change := Change{Channel: op.channel, Entry: op.entry, RequiredBy: requiredBy[op]}
+		if op.sub == nil {
+			change.Catalog = op.home.Key
+		} else {
+			change.Subscription, change.Catalog = op.sub.Name, op.sub.Catalog
 			if op.sub.installed != nil {
 				change.From = op.sub.installed.Name
 			}

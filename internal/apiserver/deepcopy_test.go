@@ -13,7 +13,7 @@ import (
 
 // The deep copies are not generated, so this is what notices a new field.
 func TestDeepCopiesOfServedKindsShareNothing(t *testing.T) {
-	for _, object := range []runtime.Object{&packagesv1.PackageManifestList{}, &catalogsv1alpha1.Preview{}} {
+	for _, object := range []runtime.Object{&packagesv1.PackageManifestList{}, &catalogsv1alpha1.Preview{}, &catalogsv1alpha1.Install{}} {
 		randfill.NewWithSeed(1).NilChance(0).NumElements(1, 1).MaxDepth(15).Fill(object)
 		copied := object.DeepCopyObject()
 		if !reflect.DeepEqual(object, copied) {

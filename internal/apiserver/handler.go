@@ -33,7 +33,7 @@ const (
 var groupVersions = []schema.GroupVersion{packagesv1.GroupVersion, catalogsv1alpha1.GroupVersion}
 
 // newHandler returns both APIs with their discovery and OpenAPI, behind auth.
-func newHandler(auth *delegate, packages, previews rest.Storage) (http.Handler, error) {
+func newHandler(auth *delegate, packages, previews, installs rest.Storage) (http.Handler, error) {
 	scheme, err := newScheme()
 	if err != nil {
 		return nil, err
@@ -57,16 +57,16 @@ func newHandler(auth *delegate, packages, previews rest.Storage) (http.Handler, 
 	if err != nil {
 		return nil, err
 	}
-	group := func(gv schema.GroupVersion, resource string, storage rest.Storage) *genericserver.APIGroupInfo {
+	group := func(gv schema.GroupVersion, resources map[string]rest.Storage) *genericserver.APIGroupInfo {
 		info := genericserver.NewDefaultAPIGroupInfo(gv.Group, scheme, metav1.ParameterCodec, codecs)
 		info.PrioritizedVersions = []schema.GroupVersion{gv}
 		info.NegotiatedSerializer = withoutProtobuf{info.NegotiatedSerializer}
-		info.VersionedResourcesStorageMap[gv.Version] = map[string]rest.Storage{resource: storage}
+		info.VersionedResourcesStorageMap[gv.Version] = resources
 		return &info
 	}
 	err = generic.InstallAPIGroups(
-		group(packagesv1.GroupVersion, packageManifestResource.Resource, packages),
-		group(catalogsv1alpha1.GroupVersion, "previews", previews))
+		group(packagesv1.GroupVersion, map[string]rest.Storage{packageManifestResource.Resource: packages}),
+		group(catalogsv1alpha1.GroupVersion, map[string]rest.Storage{"previews": previews, installResource.Resource: installs}))
 	if err != nil {
 		return nil, err
 	}

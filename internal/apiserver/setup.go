@@ -1,5 +1,5 @@
 // Package apiserver is the manager's aggregated API server. It serves
-// PackageManifests and Previews, and registers itself with the cluster.
+// PackageManifests, Previews and Installs, and registers itself with the cluster.
 package apiserver
 
 import (
@@ -32,6 +32,8 @@ type Options struct {
 	Advertise string
 	// Preview computes the answer to a valid Preview.
 	Preview func(context.Context, *catalogsv1alpha1.Preview) (catalogsv1alpha1.PreviewStatus, error)
+	// Install describes a package in a namespace, or returns nil if there is no trace of it.
+	Install func(ctx context.Context, namespace, pkg string) (*catalogsv1alpha1.InstallStatus, error)
 }
 
 func (o Options) validate() error {
@@ -74,7 +76,8 @@ func Setup(mgr manager.Manager, opts Options) error {
 	log := mgr.GetLogger().WithName("apiserver")
 	handler, err := newHandler(auth,
 		&packageManifests{reader: mgr.GetClient(), sources: opts.Sources, global: opts.GlobalNamespace, log: log},
-		&previews{global: opts.GlobalNamespace, compute: opts.Preview})
+		&previews{global: opts.GlobalNamespace, compute: opts.Preview},
+		&installs{describe: opts.Install})
 	if err != nil {
 		return fmt.Errorf("building the aggregated server: %w", err)
 	}

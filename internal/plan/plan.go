@@ -62,6 +62,18 @@ type Item struct {
 	// Revision is the number of the record's latest revision when the plan was made.
 	Revision   int      `json:"revision"`
 	RequiredBy []string `json:"requiredBy,omitempty"`
+	// Rollback is set where CSV is an older version that comes from the record.
+	Rollback *Rollback `json:"rollback,omitempty"`
+}
+
+// Rollback says why a plan goes back.
+type Rollback struct {
+	// Version is that of From, which is given up.
+	Version string `json:"version"`
+	// Cause is what was wrong with it, if that is known.
+	Cause string `json:"cause,omitempty"`
+	// Move is the annotation that asked for it. An automatic rollback has none.
+	Move string `json:"move,omitempty"`
 }
 
 // Name hashes the whole plan. So a stale cache cannot create it twice, and an

@@ -33,6 +33,7 @@ func (p *Plan) Render(group tenancy.Group, contents []*store.Content) []*render.
 	for i, content := range contents {
 		operators[i] = render.Bundle(render.Input{
 			Package: p.Items[i].Package, Bundle: content.Bundle, Properties: content.Properties, Replaces: p.Items[i].Replaces, Group: group,
+			Rollback: p.Items[i].Rollback != nil,
 		})
 	}
 	return operators

@@ -75,6 +75,8 @@ type Verdict struct {
 	Held *finding.Finding
 	// Awaits is something that passes by itself, before which there is no telling.
 	Awaits *Wait
+	// Deadline is when the upgrade under way is to be rolled back, or zero.
+	Deadline time.Time
 }
 
 // Wait is a passing reason for having no plan yet.

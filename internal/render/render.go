@@ -27,6 +27,8 @@ type Input struct {
 	// Replaces overwrites the CSV's own.
 	Replaces string
 	Group    tenancy.Group
+	// Rollback is set where the bundle is older than the one that it replaces.
+	Rollback bool
 }
 
 // Operator is what a plan writes for one bundle.
@@ -39,6 +41,8 @@ type Operator struct {
 	UnusableCRDs []string
 	// Findings tell of manifests that cannot be, or are not, installed.
 	Findings []*finding.Finding
+	// Rollback is that of the Input.
+	Rollback bool
 }
 
 // Resource is an API object, typed or not, that carries its kind.
@@ -61,7 +65,7 @@ type PropertyList struct {
 
 // Bundle renders what a plan writes. The rest follows the live CSV: see Running.
 func Bundle(in Input) *Operator {
-	op := &Operator{CSV: renderCSV(in)}
+	op := &Operator{CSV: renderCSV(in), Rollback: in.Rollback}
 	for _, manifest := range in.Bundle.Manifests {
 		op.addManifest(manifest)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
 	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/finding"
 )
@@ -19,6 +21,7 @@ const (
 	recordFormat   = 1
 	keyRecord      = "record"
 	keptRevisions  = 5
+	keptRejections = 50
 	labelNamespace = davit.Prefix + "namespace"
 )
 
@@ -30,6 +33,18 @@ type Record struct {
 	Package   string `json:"package"`
 	// Revisions are the latest few, oldest first.
 	Revisions []Revision `json:"revisions"`
+	// Rejected are the versions that were rolled back since the last fresh install.
+	Rejected []Rejection `json:"rejected,omitempty"`
+}
+
+// Rejection is a version that was rolled back.
+type Rejection struct {
+	CSV     string `json:"csv"`
+	Version string `json:"version"`
+	// Cause is what was wrong with it, if that was known.
+	Cause string `json:"cause,omitempty"`
+	// Move is the annotation that asked for the rollback. An automatic one has none.
+	Move string `json:"move,omitempty"`
 }
 
 // Revision is one bundle that a plan installed.
@@ -46,6 +61,24 @@ type Revision struct {
 	Plan             string      `json:"plan"`
 	PlanUID          types.UID   `json:"planUID"`
 	Time             metav1.Time `json:"time"`
+
+	Action catalogs.Action `json:"action,omitempty"`
+	// Undoes is set on a rollback.
+	Undoes *Rejection `json:"undoes,omitempty"`
+}
+
+// add numbers revision and appends it.
+func (r *Record) add(revision Revision) {
+	revision.Number = r.Latest().Number + 1
+	r.Revisions = append(r.Revisions, revision)
+	r.Revisions = r.Revisions[max(0, len(r.Revisions)-keptRevisions):]
+	r.Rejected = slices.DeleteFunc(r.Rejected, func(old Rejection) bool {
+		return revision.Action == catalogs.ActionInstall || old.CSV == revision.CSV || revision.Undoes != nil && old.CSV == revision.Undoes.CSV
+	})
+	if revision.Undoes != nil {
+		r.Rejected = append(r.Rejected, *revision.Undoes)
+		r.Rejected = r.Rejected[max(0, len(r.Rejected)-keptRejections):]
+	}
 }
 
 // Latest returns the newest revision, which is zero in an empty record.
@@ -90,9 +123,7 @@ func (s *Store) Append(ctx context.Context, namespace, pkg string, revision Revi
 	if err != nil || record.Latest().PlanUID == revision.PlanUID {
 		return err
 	}
-	revision.Number = record.Latest().Number + 1
-	record.Revisions = append(record.Revisions, revision)
-	record.Revisions = record.Revisions[max(0, len(record.Revisions)-keptRevisions):]
+	record.add(revision)
 	data, err := json.Marshal(record)
 	if err != nil {
 		return err

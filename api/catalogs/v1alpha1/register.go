@@ -7,10 +7,13 @@ import (
 
 // AddToScheme registers this API's kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &Preview{})
+	scheme.AddKnownTypes(GroupVersion, &Preview{}, &Install{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }
 
 // OpenAPIModelName names the kind's schema.
 func (Preview) OpenAPIModelName() string { return "dev.davit.catalogs.v1alpha1.Preview" }
+
+// OpenAPIModelName names the kind's schema.
+func (Install) OpenAPIModelName() string { return "dev.davit.catalogs.v1alpha1.Install" }

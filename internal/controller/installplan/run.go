@@ -116,6 +116,9 @@ func (r *run) checkAndWrite(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := r.turnAround(ctx); err != nil {
+		return err
+	}
 	return r.write(ctx, steps)
 }
 
@@ -223,7 +226,7 @@ func (r *run) current(ctx context.Context, present installed.Operators) error {
 // upgradeable makes sure that no version which the plan replaces has shut its gate since the plan was offered.
 func (r *run) upgradeable(ctx context.Context) error {
 	for _, item := range r.plan.Items {
-		if item.From == "" {
+		if item.From == "" || item.Rollback != nil {
 			continue
 		}
 		var condition operatorsv2.OperatorCondition
@@ -240,19 +243,7 @@ func (r *run) upgradeable(ctx context.Context) error {
 // complete records what was installed, and only then lets the CSVs start.
 func (r *run) complete(ctx context.Context) error {
 	for _, item := range r.plan.Items {
-		err := r.Store.Append(ctx, r.ip.Namespace, item.Package, store.Revision{
-			CSV:              item.CSV,
-			Version:          item.Version,
-			Digest:           item.Digest,
-			Replaces:         item.Replaces,
-			Catalog:          item.Catalog,
-			CatalogNamespace: item.CatalogNamespace,
-			Channel:          item.Channel,
-			Plan:             r.ip.Name,
-			PlanUID:          r.ip.UID,
-			Time:             metav1.Now(),
-		})
-		if err != nil {
+		if err := r.record(ctx, &item); err != nil {
 			return fmt.Errorf("recording %s: %w", item.CSV, err)
 		}
 	}

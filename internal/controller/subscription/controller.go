@@ -59,7 +59,10 @@ func (c *Controller) Setup(mgr manager.Manager) error {
 		Watches(&v1alpha1.InstallPlan{}, inNamespace).
 		Watches(&v1alpha1.ClusterServiceVersion{}, inNamespace).
 		Watches(&operatorsv1.OperatorGroup{}, inNamespace).
-		Watches(&operatorsv1.OperatorGroup{}, refused).
+		Watches(&operatorsv1.OperatorGroup{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
+			// Another namespace's group may claim an API, or provide a required one.
+			return c.namespacesWith(ctx, corev1.NamespaceAll, func(sub *v1alpha1.Subscription) bool { return isTrue(sub.Status, davit.ConditionBlocked) })
+		})).
 		Watches(&operatorsv2.OperatorCondition{}, inNamespace, builder.WithPredicates(gateMoved)).
 		Watches(&v1alpha1.CatalogSource{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
 			return c.seeing(ctx, o.GetNamespace())
@@ -169,7 +172,7 @@ func (c *Controller) report(ctx context.Context, state *planner.State, v *planne
 			c.announce(v.Subscription, sub)
 		}
 	}
-	return r.lookAgain(), client.IgnoreNotFound(err)
+	return wake.Sooner(r.lookAgain(), max(0, v.Deadline.Sub(now))), client.IgnoreNotFound(err)
 }
 
 // announce makes an Event of each new kind of cause. Progress gets none: the CSV's Events tell of that.

@@ -23,6 +23,7 @@ type app struct {
 	allNamespaces bool
 	output        string
 	yes, noWait   bool
+	dryRun, full  bool
 
 	client *kube.Client
 	// contextNamespace is the kubeconfig's.

@@ -9,14 +9,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/davit/davit/internal/cli/kube"
+	"github.com/davit/davit/internal/finding"
 )
 
 func (a *app) approveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "approve PACKAGE",
 		Short: "Approve the plan that an operator waits for",
-		Long: `Approve shows the InstallPlan that waits for PACKAGE, approves that one plan,
-and waits until its operators run. To go through several, use upgrade.`,
+		Long: `Approve shows what the InstallPlan that waits for PACKAGE changes, approves that
+one plan, and waits until its operators run. To go through several, use upgrade.`,
 		Example: `  davit approve shop
   davit approve shop -n team-a --yes`,
 		Args:              arguments("PACKAGE"),
@@ -24,6 +25,7 @@ and waits until its operators run. To go through several, use upgrade.`,
 		RunE:              a.connected(a.approve),
 	}
 	a.namespaceFlag(cmd, "namespace of the Subscription (default: where PACKAGE is)")
+	a.fullFlag(cmd)
 	a.changeFlags(cmd)
 	return cmd
 }
@@ -47,7 +49,9 @@ func (a *app) approve(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	a.showPlan(plan, neighbours)
+	if err := a.showWaiting(ctx, sub, plan, neighbours); err != nil {
+		return err
+	}
 	if err := a.confirm(ctx, "Approve it?"); err != nil {
 		return err
 	}
@@ -124,8 +128,27 @@ func (a *app) approvePlan(ctx context.Context, plan *v1alpha1.InstallPlan) (bool
 	return false, err
 }
 
-func (a *app) showPlan(plan *v1alpha1.InstallPlan, subs []*subscription) {
+// showWaiting shows what plan changes. Only a preview with the same name has
+// the same content; without one, the plan's own list of steps has to do.
+func (a *app) showWaiting(ctx context.Context, sub *subscription, plan *v1alpha1.InstallPlan, subs []*subscription) error {
 	a.say("InstallPlan %s/%s will:", plan.Namespace, plan.Name)
+	p, err := a.previewWith(ctx, sub, "", true)
+	if err == nil && p.Plan == plan.Name {
+		if err := a.showDiff(ctx, p); err != nil {
+			return err
+		}
+		return p.refused("the plan would not pass its last check; it was not approved")
+	}
+	a.showSteps(plan, subs)
+	why := "its catalog no longer gives this plan"
+	if err != nil {
+		why = finding.From(err, "", "").Summary()
+	}
+	a.say("warning: the fields that it changes cannot be shown: %s", why)
+	return nil
+}
+
+func (a *app) showSteps(plan *v1alpha1.InstallPlan, subs []*subscription) {
 	for _, csv := range plan.Spec.ClusterServiceVersionNames {
 		i := slices.IndexFunc(subs, func(s *subscription) bool { return s.Status.CurrentCSV == csv && moves(plan, s) })
 		if i >= 0 && subs[i].Status.InstalledCSV != "" {

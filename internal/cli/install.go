@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
+	davit "github.com/davit/davit/api/v1alpha1"
+	"github.com/davit/davit/internal/cli/kube"
 	"github.com/davit/davit/internal/finding"
 )
 
@@ -22,6 +24,7 @@ type installRequest struct {
 	wish
 	approval v1alpha1.Approval
 	scope    catalogs.Scope
+	steering steering
 }
 
 // wantedApproval is empty if any will do. Whoever names a version expects to stay on it.
@@ -33,7 +36,10 @@ func (r installRequest) wantedApproval() v1alpha1.Approval {
 }
 
 func (a *app) installCommand() *cobra.Command {
-	var r installRequest
+	var (
+		r      installRequest
+		export bool
+	)
 	cmd := &cobra.Command{
 		Use:   "install PACKAGE",
 		Short: "Install an operator and its dependencies",
@@ -49,26 +55,48 @@ Running it again is harmless. It never edits a Subscription that exists.`,
   davit install shop -n team-a --scope OwnNamespace --channel next
 
   # Get this version and stay on it
-  davit install shop --version 1.0.0`,
+  davit install shop --version 1.0.0
+
+  # Follow 1.x, and undo an upgrade that does not come up
+  davit install shop --version 1.x --rollback automatic
+
+  # Print pinned objects for Git, and change nothing
+  davit install shop --export > shop.yaml`,
 		Args:              arguments("PACKAGE"),
 		ValidArgsFunction: a.firstArgument(a.packageNames),
 		RunE: a.connected(func(ctx context.Context, args []string) error {
 			r.pkg = args[0]
+			if export {
+				return a.export(ctx, r)
+			}
 			return a.install(ctx, r)
 		}),
 	}
+	a.installFlags(cmd, &r)
+	r.steering.flags(cmd)
+	cmd.Flags().BoolVar(&export, "export", false, "print the objects, with it and its dependencies pinned, instead of creating them")
+	a.changeFlags(cmd)
+	return cmd
+}
+
+// installFlags adds those that decide what is installed.
+func (a *app) installFlags(cmd *cobra.Command, r *installRequest) {
 	a.namespaceFlag(cmd, "namespace to install in")
 	a.catalogFlag(cmd, &r.wish, "catalog to install from")
 	a.channelFlag(cmd, &r.wish, "channel to follow (default: the package's own default)")
-	cmd.Flags().StringVar(&r.version, "version", "", "version to install and stay on (default: the channel's head)")
+	cmd.Flags().Func("version", "`version` to install and stay on, or a range to stay within (default: the channel's head)", func(value string) error {
+		if !isRange(value) {
+			r.version = value
+			return nil
+		}
+		return r.steering.set(davit.AnnotationVersion, value)
+	})
 	cmd.Flags().StringVar(&r.csv, "starting-csv", "", "like --version, by the `name` of its ClusterServiceVersion")
 	cmd.MarkFlagsMutuallyExclusive("version", "starting-csv")
 	choiceFlag(cmd, &r.approval, "approval", "", "how upgrades are approved (default: Manual with a version, else Automatic)",
 		v1alpha1.ApprovalAutomatic, v1alpha1.ApprovalManual)
 	choiceFlag(cmd, &r.scope, "scope", "", "what the operator watches (default: the widest that it supports)",
 		catalogs.ScopeAllNamespaces, catalogs.ScopeOwnNamespace)
-	a.changeFlags(cmd)
-	return cmd
 }
 
 func (a *app) install(ctx context.Context, r installRequest) error {
@@ -137,7 +165,7 @@ func (a *app) subscriptionFor(ctx context.Context, r installRequest) (*subscript
 		}
 	}
 	return &subscription{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: r.pkg},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: r.pkg, Annotations: r.steering.given()},
 		Spec: &v1alpha1.SubscriptionSpec{
 			Package:                r.pkg,
 			Channel:                c.channel.Name,
@@ -176,6 +204,7 @@ func (a *app) place(ctx context.Context, w wish) (string, choice, error) {
 // A creation is an object that install has to make.
 type creation struct {
 	what   string
+	object kube.Object
 	create func(context.Context) error
 }
 
@@ -186,25 +215,26 @@ func (a *app) creations(ctx context.Context, sub *subscription, scope catalogs.S
 		// A tenant may not read even their own namespace. If it is missing, the next write says so.
 		_, err := a.client.Namespaces.Get(ctx, "", sub.Namespace)
 		if apierrors.IsNotFound(err) {
-			out = append(out, creation{"namespace " + sub.Namespace, func(ctx context.Context) error {
-				return ignoreExists(a.client.Namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: sub.Namespace}}))
+			namespace := &corev1.Namespace{TypeMeta: a.client.Namespaces.Type(), ObjectMeta: metav1.ObjectMeta{Name: sub.Namespace}}
+			out = append(out, creation{"namespace " + sub.Namespace, namespace, func(ctx context.Context) error {
+				return ignoreExists(a.client.Namespaces.Create(ctx, namespace))
 			}})
 		} else if err != nil && !apierrors.IsForbidden(err) {
 			return nil, err
 		}
 		// It has the namespace's name, so that installs that run side by side make one group and not two.
-		group := &operatorsv1.OperatorGroup{ObjectMeta: metav1.ObjectMeta{Namespace: sub.Namespace, Name: sub.Namespace}}
+		group := &operatorsv1.OperatorGroup{TypeMeta: a.client.OperatorGroups.Type(), ObjectMeta: metav1.ObjectMeta{Namespace: sub.Namespace, Name: sub.Namespace}}
 		watching := "all namespaces"
 		if scope == catalogs.ScopeOwnNamespace {
 			group.Spec.TargetNamespaces, watching = []string{sub.Namespace}, "its own namespace"
 		}
-		out = append(out, creation{"OperatorGroup " + group.Name + ", for " + watching, func(ctx context.Context) error {
+		out = append(out, creation{"OperatorGroup " + group.Name + ", for " + watching, group, func(ctx context.Context) error {
 			return ignoreExists(a.client.OperatorGroups.Create(ctx, group))
 		}})
 	}
 	if sub.UID == "" {
 		what := fmt.Sprintf("Subscription %s, with %s approval of upgrades", sub.Name, sub.GetInstallPlanApproval())
-		out = append(out, creation{what, func(ctx context.Context) error { return a.client.Subscriptions.Create(ctx, sub) }})
+		out = append(out, creation{what, sub, func(ctx context.Context) error { return a.client.Subscriptions.Create(ctx, sub) }})
 	}
 	return out, nil
 }

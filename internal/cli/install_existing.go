@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -12,6 +13,7 @@ import (
 
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
 	packages "github.com/davit/davit/api/packages/v1"
+	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/cli/kube"
 	"github.com/davit/davit/internal/finding"
 )
@@ -58,6 +60,10 @@ func (r installRequest) differences(sub *subscription, version string) []*findin
 			f = refusal("its approval is Automatic, so it would not stay on one version")
 		}
 		out = append(out, f.WithRemedy("change it with %s", approvalPatch(sub, want)))
+	}
+	for _, key := range r.steering.changes(sub) {
+		out = append(out, refusal("its annotation %s is %q, not %q", key, sub.Annotations[key], r.steering[key]).
+			WithRemedy("change it with `%s --%s %s`", upgrade, strings.TrimPrefix(key, davit.Prefix), shellWord(r.steering[key])))
 	}
 	installed := sub.Status.InstalledCSV
 	// With Automatic approval a version is only where to start.

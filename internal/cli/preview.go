@@ -18,6 +18,10 @@ type preview catalogs.PreviewStatus
 
 // preview asks the manager. The scope matters only where the namespace has no OperatorGroup.
 func (a *app) preview(ctx context.Context, sub *subscription, scope catalogs.Scope) (*preview, error) {
+	return a.previewWith(ctx, sub, scope, false)
+}
+
+func (a *app) previewWith(ctx context.Context, sub *subscription, scope catalogs.Scope, manifests bool) (*preview, error) {
 	p := &catalogs.Preview{
 		ObjectMeta: metav1.ObjectMeta{Namespace: sub.Namespace, Name: sub.Name},
 		Spec: catalogs.PreviewSpec{
@@ -28,6 +32,8 @@ func (a *app) preview(ctx context.Context, sub *subscription, scope catalogs.Sco
 			StartingCSV:      sub.Spec.StartingCSV,
 			Approval:         sub.GetInstallPlanApproval(),
 			Scope:            scope,
+			Annotations:      steeringOf(sub),
+			Manifests:        manifests,
 		},
 	}
 	if err := a.client.Previews.Create(ctx, p); err != nil {
@@ -78,22 +84,33 @@ func (p *preview) holds(csvs []string) bool {
 // showChanges lists what the plan installs, and its warnings.
 func (a *app) showChanges(p *preview) {
 	for _, c := range p.Changes {
-		line := fmt.Sprintf("install %s %s", c.Package, c.Version)
-		if c.Replaces != "" {
-			line = fmt.Sprintf("upgrade %s to %s %s", c.Replaces, c.Package, c.Version)
-		}
-		line += fmt.Sprintf(" from catalog %s/%s, channel %s", c.CatalogNamespace, c.Catalog, c.Channel)
-		if len(c.RequiredBy) > 0 {
-			line += ", for " + finding.List(c.RequiredBy)
-		}
-		a.say("  %s", line)
+		a.say("  %s", headline(c))
 		a.showKinds(collect(c.Objects, func(o catalogs.Object) string { return o.Kind }))
 	}
+	a.showWarnings(p)
+}
+
+func (a *app) showWarnings(p *preview) {
 	for _, f := range p.findings() {
 		if f.Warning {
 			a.report("warning: ", f)
 		}
 	}
+}
+
+// headline tells a change in one line.
+func headline(c catalogs.Change) string {
+	from := fmt.Sprintf(" from catalog %s/%s, channel %s", c.CatalogNamespace, c.Catalog, c.Channel)
+	if len(c.RequiredBy) > 0 {
+		from += ", for " + finding.List(c.RequiredBy)
+	}
+	switch {
+	case c.Rollback:
+		return fmt.Sprintf("roll %s back to %s %s", c.Replaces, c.Package, c.Version)
+	case c.Replaces != "":
+		return fmt.Sprintf("upgrade %s to %s %s%s", c.Replaces, c.Package, c.Version, from)
+	}
+	return fmt.Sprintf("install %s %s%s", c.Package, c.Version, from)
 }
 
 // showKinds counts the objects that one operator brings.

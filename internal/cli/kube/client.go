@@ -47,6 +47,7 @@ type Client struct {
 	OperatorGroups Resource[operatorsv1.OperatorGroup]
 	Packages       Resource[packages.PackageManifest]
 	Previews       Resource[catalogs.Preview]
+	Installs       Resource[catalogs.Install]
 }
 
 // Of returns a resource that Client has no field for.
@@ -85,6 +86,7 @@ func New(config *rest.Config) (*Client, error) {
 		OperatorGroups: Resource[operatorsv1.OperatorGroup]{at(operatorsv1.GroupVersion, "OperatorGroup", "operatorgroups")},
 		Packages:       Resource[packages.PackageManifest]{at(packages.GroupVersion, "PackageManifest", "packagemanifests")},
 		Previews:       Resource[catalogs.Preview]{at(catalogs.GroupVersion, "Preview", "previews")},
+		Installs:       Resource[catalogs.Install]{at(catalogs.GroupVersion, "Install", "installs")},
 	}, nil
 }
 
@@ -132,22 +134,23 @@ func (r Resource[T]) Create(ctx context.Context, obj Object) error {
 
 // Patch is a JSON merge patch. Its parts may be left out.
 type Patch struct {
-	// Annotations are removed where they are nil.
-	Annotations map[string]*string
-	Spec        any
+	// Labels and Annotations are removed where they are nil.
+	Labels, Annotations map[string]*string
+	Spec                any
 }
 
 // Patch changes obj on the server, and returns the result. It fails if another
 // object has taken the name since obj was read.
 func (r Resource[T]) Patch(ctx context.Context, obj Object, p Patch) (*T, error) {
 	type metadata struct {
-		UID         types.UID          `json:"uid"`
+		UID         types.UID          `json:"uid,omitempty"`
+		Labels      map[string]*string `json:"labels,omitempty"`
 		Annotations map[string]*string `json:"annotations,omitempty"`
 	}
 	patch := struct {
 		Metadata metadata `json:"metadata"`
 		Spec     any      `json:"spec,omitempty"`
-	}{metadata{obj.GetUID(), p.Annotations}, p.Spec}
+	}{metadata{obj.GetUID(), p.Labels, p.Annotations}, p.Spec}
 	var out tolerant[T]
 	err := r.write(ctx, r.request(http.MethodPatch, obj.GetNamespace()).Name(obj.GetName()), string(types.MergePatchType), patch, &out)
 	return out.object, err

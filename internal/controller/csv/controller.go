@@ -97,7 +97,9 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	case s.phase() == v1alpha1.CSVPhaseDeleting:
 		err = client.IgnoreNotFound(c.Cached.Delete(ctx, s.csv, client.Preconditions{UID: &s.csv.UID}))
 	case s.phase() == v1alpha1.CSVPhaseSucceeded && s.operator.CSV.Name == s.csv.Name:
-		err = c.moveStorage(ctx, s.csv)
+		var again time.Duration
+		again, err = c.moveStorage(ctx, s)
+		after = wake.Sooner(after, again)
 	}
 	return wake.Result(after, err)
 }

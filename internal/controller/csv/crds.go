@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -117,15 +119,26 @@ type patchOperation struct {
 	Value json.RawMessage `json:"value,omitempty"`
 }
 
-// moveStorage finishes what the plan put off until the CSV had succeeded.
-func (c *Controller) moveStorage(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) error {
+// endingPoll is how often a deferred move looks at pods, which are not watched.
+const endingPoll = 2 * time.Second
+
+// moveStorage finishes what the plan put off until the CSV had succeeded. It
+// returns when to try again.
+func (c *Controller) moveStorage(ctx context.Context, s *surroundings) (after time.Duration, _ error) {
+	csv := s.csv
 	crds, err := c.ownedCRDs(ctx, csv)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	for _, live := range crds {
 		version, deferred := render.DeferredStorage(live, client.ObjectKeyFromObject(csv))
 		if !deferred {
+			continue
+		}
+		if ending, err := c.converterEnding(ctx, s, live.Name); err != nil {
+			return 0, err
+		} else if ending {
+			after = endingPoll
 			continue
 		}
 		operations := []patchOperation{
@@ -139,8 +152,28 @@ func (c *Controller) moveStorage(ctx context.Context, csv *v1alpha1.ClusterServi
 		}
 		patch, _ := json.Marshal(operations) // Every value is JSON.
 		if err := c.Cached.Patch(ctx, live.DeepCopy(), client.RawPatch(types.JSONPatchType, patch), client.FieldOwner(apply.FieldManager)); err != nil {
-			return fmt.Errorf("making %s the stored version of the CRD %s: %w", version, live.Name, err)
+			return 0, fmt.Errorf("making %s the stored version of the CRD %s: %w", version, live.Name, err)
 		}
 	}
-	return nil
+	return after, nil
+}
+
+// converterEnding reports whether a pod that converted the CRD is within its grace
+// period. Calls still reach it, and every write would ask it for a version that it lacks.
+func (c *Controller) converterEnding(ctx context.Context, s *surroundings, name string) (bool, error) {
+	converter, servers := render.Converter(s.csv, name), render.Servers(s.csv)
+	i := slices.IndexFunc(servers, func(server render.Server) bool {
+		return converter != nil && server.Deployment == converter.DeploymentName && server.Spec != nil
+	})
+	if i < 0 {
+		return false, nil
+	}
+	pods := &metav1.PartialObjectMetadataList{}
+	pods.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
+	if err := c.Writer.Direct.List(ctx, pods, client.InNamespace(s.csv.Namespace), client.MatchingLabels(servers[i].Service().Spec.Selector)); err != nil {
+		return false, fmt.Errorf("listing the pods that convert the CRD %s: %w", name, err)
+	}
+	return slices.ContainsFunc(pods.Items, func(pod metav1.PartialObjectMetadata) bool {
+		return pod.DeletionTimestamp != nil && s.now.Before(pod.DeletionTimestamp)
+	}), nil
 }

@@ -28,8 +28,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/davit/davit/internal/cluster"
@@ -41,53 +43,87 @@ import (
 )
 
 func TestOperatorFromImagesRunsAndUpgrades(t *testing.T) {
+	s := start(t, "widget")
+	versions := []fixture.Operator{
+		operator(s.pkg, "1.0.0", "", s.image),
+		operator(s.pkg, "1.1.0", "1.0.0", s.image),
+		operator(s.pkg, "1.2.0", "1.1.0", s.repository+"-operator:absent"),
+	}
+	s.publish(versions[0])
+	s.Group("own", s.Name)
+	began := time.Now()
+	s.Subscribe(s.pkg)
+	s.AwaitSucceeded(versions[0].Name())
+	t.Logf("%s succeeded %s after its Subscription was created", versions[0].Name(), time.Since(began).Round(time.Millisecond))
+	s.AwaitLatest(s.pkg, versions[0].Name())
+	wantRealPod(s.Namespace, versions[0])
+
+	s.publish(versions[:2]...)
+	s.AwaitLatest(s.pkg, versions[1].Name())
+	s.WantCSVs(versions[1].Name())
+	wantRealPod(s.Namespace, versions[1])
+
+	s.publish(versions...)
+	s.AwaitBlocked(s.pkg, finding.PodImageUnavailable, versions[2].Image)
+}
+
+// scene is what one test has: a manager, a namespace, a package's name and the operator's image.
+type scene struct {
+	*rig.Namespace
+	t                      *testing.T
+	config                 *rest.Config
+	pkg, repository, image string
+}
+
+func start(t *testing.T, name string) *scene {
 	log.SetLogger(logr.Discard())
 	kubeconfig, registry := os.Getenv("KUBECONFIG"), os.Getenv("REGISTRY")
 	if kubeconfig == "" || registry == "" {
 		t.Fatal("set KUBECONFIG and REGISTRY")
 	}
-	cfg, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	must(t, err)
-	c, err := rig.NewClient(cfg)
+	config.QPS = -1
+	c, err := rig.NewClient(config)
 	must(t, err)
 	must(t, cluster.Bootstrap(t.Context(), c, rig.Global))
 	startManager(t, kubeconfig, registry)
 
-	pkg := "widget-" + rand.String(5)
-	repository := registry + "/" + pkg
-	image := imagetest.Push(t, repository+"-operator:latest", operatorImage(t, c))
-	versions := []fixture.Operator{
-		operator(pkg, "1.0.0", "", image),
-		operator(pkg, "1.1.0", "1.0.0", image),
-		operator(pkg, "1.2.0", "1.1.0", repository+"-operator:absent"),
-	}
-	n := rig.NewNamespace(t, c, pkg)
-	global := &rig.Namespace{TB: t, Client: c, Name: rig.Global}
-	source := &v1alpha1.CatalogSource{
-		ObjectMeta: global.Meta(pkg),
-		Spec:       v1alpha1.CatalogSourceSpec{SourceType: v1alpha1.SourceTypeGrpc, Image: pushCatalog(t, repository, versions[:1])},
-	}
-	global.Create(source)
-	t.Cleanup(func() { remove(t, c, n.Name, source, versions[0].CRD()) })
+	s := &scene{t: t, config: config, pkg: name + "-" + rand.String(5)}
+	s.repository = registry + "/" + s.pkg
+	s.image = imagetest.Push(t, s.repository+"-operator:latest", operatorImage(t, c))
+	s.Namespace = rig.NewNamespace(t, c, s.pkg)
+	t.Cleanup(s.remove)
+	return s
+}
 
-	n.Group("own", n.Name)
-	start := time.Now()
-	n.Subscribe(pkg)
-	n.AwaitSucceeded(versions[0].Name())
-	t.Logf("%s succeeded %s after its Subscription was created", versions[0].Name(), time.Since(start).Round(time.Millisecond))
-	n.AwaitLatest(pkg, versions[0].Name())
-	wantRealPod(n, versions[0])
+func (s *scene) source() *v1alpha1.CatalogSource {
+	return &v1alpha1.CatalogSource{ObjectMeta: metav1.ObjectMeta{Namespace: rig.Global, Name: s.pkg}}
+}
 
-	publish := func(versions []fixture.Operator) {
-		rig.Edit(global, pkg, func(s *v1alpha1.CatalogSource) { s.Spec.Image = pushCatalog(t, repository, versions) })
+// publish makes these the versions in the scene's catalog.
+func (s *scene) publish(versions ...fixture.Operator) {
+	image, source := pushCatalog(s.t, s.repository, versions), s.source()
+	_, err := controllerutil.CreateOrPatch(s.Context(), s.Client, source, func() error {
+		source.Spec.SourceType, source.Spec.Image = v1alpha1.SourceTypeGrpc, image
+		return nil
+	})
+	s.Must(err)
+}
+
+// remove waits for the namespace, since its CSVs need the manager in order to go.
+func (s *scene) remove() {
+	ctx, namespace := context.Background(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Name}}
+	s.Must(s.Client.Delete(ctx, namespace))
+	sandboxtest.Eventually(s.t, "the namespace to go", func() error {
+		if err := s.Client.Get(ctx, client.ObjectKeyFromObject(namespace), namespace); err != nil {
+			return client.IgnoreNotFound(err)
+		}
+		return fmt.Errorf("it has %v", namespace.Status.Conditions)
+	})
+	for _, object := range []client.Object{s.source(), fixture.Operator{Package: s.pkg}.CRD()} {
+		s.Must(client.IgnoreNotFound(s.Client.Delete(ctx, object)))
 	}
-	publish(versions[:2])
-	n.AwaitLatest(pkg, versions[1].Name())
-	n.WantCSVs(versions[1].Name())
-	wantRealPod(n, versions[1])
-
-	publish(versions)
-	n.AwaitBlocked(pkg, finding.PodImageUnavailable, versions[2].Image)
 }
 
 func must(t *testing.T, err error) {
@@ -107,23 +143,12 @@ func startManager(t *testing.T, kubeconfig, registry string) {
 	must(t, manager.Start())
 	t.Cleanup(func() {
 		_ = manager.Process.Signal(syscall.SIGTERM) // If it has ended, Wait says how.
-		if err := manager.Wait(); err != nil || t.Failed() {
-			t.Errorf("the manager ended with %v after:\n%s", err, &output)
+		if err := manager.Wait(); err != nil {
+			t.Errorf("the manager ended with %v", err)
 		}
-	})
-}
-
-// remove waits for the namespace, since its CSVs need the manager in order to go.
-func remove(t *testing.T, c client.Client, name string, others ...client.Object) {
-	ctx, namespace := context.Background(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	for _, object := range append(others, namespace) {
-		must(t, client.IgnoreNotFound(c.Delete(ctx, object)))
-	}
-	sandboxtest.Eventually(t, "the namespace to go", func() error {
-		if err := c.Get(ctx, client.ObjectKeyFromObject(namespace), namespace); err != nil {
-			return client.IgnoreNotFound(err)
+		if t.Failed() {
+			t.Logf("the manager's log:\n%s", &output)
 		}
-		return fmt.Errorf("it has %v", namespace.Status.Conditions)
 	})
 }
 

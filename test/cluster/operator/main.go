@@ -1,32 +1,44 @@
-// Command operator is the real operator of the cluster test. It turns ready only
-// while its account can list its own custom resources in the namespaces that it
-// was told to watch, and so only if the whole install is right.
+// Command operator is the real operator of the cluster tests.
+//
+// With no argument, it turns ready only while its account can list its own custom
+// resources in the namespaces that it was told to watch, and so only if the whole
+// install is right. With "serve", it answers webhooks and an APIService.
 package main
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"fmt"
 	"log"
 	"net"
 	"net/http"
 	"os"
 	"path"
+	"slices"
 	"time"
 )
 
 const account = "/var/run/secrets/kubernetes.io/serviceaccount/"
 
+// group is the API group of Widgets.
+var group = os.Getenv("GROUP")
+
 func main() {
-	ca, err := os.ReadFile(account + "ca.crt")
+	api, err := newAPI()
 	if err != nil {
 		log.Fatal(err)
 	}
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(ca)
-	api := &http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
+	if slices.Contains(os.Args[1:], "serve") {
+		if err := serve(api); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	ready := func(w http.ResponseWriter, r *http.Request) {
-		if err := listWidgets(api, r); err != nil {
+		widgets := path.Join("/apis", group, "v1", "namespaces", os.Getenv("WATCH_NAMESPACE"), "widgets")
+		if err := api.get(r.Context(), widgets, &struct{}{}); err != nil {
 			log.Print(err)
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
@@ -35,19 +47,33 @@ func main() {
 	log.Fatal(server.ListenAndServe())
 }
 
-func listWidgets(api *http.Client, probe *http.Request) error {
+// apiClient reads from the cluster as the pod's account.
+type apiClient struct{ http *http.Client }
+
+func newAPI() (apiClient, error) {
+	ca, err := os.ReadFile(account + "ca.crt")
+	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: pool(ca)}}
+	return apiClient{&http.Client{Timeout: 5 * time.Second, Transport: transport}}, err
+}
+
+func pool(certificates []byte) *x509.CertPool {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(certificates)
+	return roots
+}
+
+func (api apiClient) get(ctx context.Context, resource string, into any) error {
 	token, err := os.ReadFile(account + "token")
 	if err != nil {
 		return err
 	}
-	resource := path.Join("/apis", os.Getenv("GROUP"), "v1", "namespaces", os.Getenv("WATCH_NAMESPACE"), "widgets")
 	host := net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))
-	req, err := http.NewRequestWithContext(probe.Context(), http.MethodGet, "https://"+host+resource, nil)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+host+resource, nil)
 	if err != nil {
 		return err
 	}
 	req.Header.Set("Authorization", "Bearer "+string(token))
-	resp, err := api.Do(req)
+	resp, err := api.http.Do(req)
 	if err != nil {
 		return err
 	}
@@ -55,5 +81,5 @@ func listWidgets(api *http.Client, probe *http.Request) error {
 	if resp.StatusCode != http.StatusOK {
 		return fmt.Errorf("GET %s: %s", resource, resp.Status)
 	}
-	return nil
+	return json.NewDecoder(resp.Body).Decode(into)
 }

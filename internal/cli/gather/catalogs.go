@@ -109,6 +109,9 @@ func (r *reader) given(at types.NamespacedName) *catalog.Catalog {
 }
 
 func (r *reader) noteUnused() {
+	if !slices.ContainsFunc(r.Namespaces, func(ns *diagnose.Namespace) bool { return len(ns.Subscriptions) > 0 }) {
+		return // No catalog has a bearing.
+	}
 	for _, name := range slices.Sorted(maps.Keys(r.Given)) {
 		if r.used[name] {
 			continue

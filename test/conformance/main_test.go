@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"net/http/httptest"
 	"os"
+	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -51,6 +53,8 @@ type (
 )
 
 func TestMain(m *testing.M) {
+	// The tests mostly wait, so Go's default of one for each core is too few. -parallel still wins.
+	_ = flag.Set("test.parallel", strconv.Itoa(max(8, runtime.GOMAXPROCS(0)))) // The flag exists, and this is a number.
 	host.ParseFlags()
 	if err := run(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -135,3 +135,25 @@ func Test176_HandAppliedOperatorIsAdopted(t *testing.T) {
 	awaitIndexed(n, name, refsAre("ClusterServiceVersion "+o.Name(), "ConfigMap owned", "CustomResourceDefinition "+o.CRD().Name,
 		"Deployment "+o.Package, "OperatorCondition "+o.Name(), "Subscription "+o.Package))
 }
+
+func Test177_CopiesAreNeverAdopted(t *testing.T) {
+	t.Parallel()
+	n, target := namespace(t), namespace(t)
+	n.Group("group", target.Name)
+	o := anyModeOperator(n, "copied")
+	name, label := indexOf(n, o.Package)
+	install(n, o)
+	awaitCopyOf(target, n, o.Name())
+
+	// Once a later change has been indexed, the copy would be too.
+	later := &corev1.ConfigMap{ObjectMeta: n.Meta("later")}
+	later.Labels = map[string]string{label: ""}
+	n.Create(later)
+	for _, ref := range awaitIndexed(n, name, refsInclude("ConfigMap later", "ClusterServiceVersion "+o.Name())).Status.Components.Refs {
+		if ref.Namespace == target.Name {
+			t.Errorf("%s %s of the target namespace is a component", ref.Kind, ref.Name)
+		}
+	}
+	_, labelled := rig.Get[csv](target, o.Name()).Labels[label]
+	rig.Want(n, "the copy has the label", labelled, false)
+}

@@ -21,6 +21,7 @@ func Test41_42_47_49_PlanOfAManualSubscription(t *testing.T) {
 	t.Parallel()
 	n := tenant(t)
 	o := operator(n, "manual")
+	o.Manifests = map[string]string{"settings.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}"}
 	n.Publish(o)
 	n.Subscribe(o.Package, rig.Manual)
 	first := n.AwaitOffer(o.Package, o.Name())
@@ -34,7 +35,14 @@ func Test41_42_47_49_PlanOfAManualSubscription(t *testing.T) {
 	second := n.AwaitOffer(o.Package, o.Name())
 	n.WantCSVs()
 
+	// An object that is slow to go keeps the plan Installing.
+	slow := &corev1.ConfigMap{ObjectMeta: n.Meta("settings")}
+	slow.Finalizers = []string{"example.com/slow"}
+	n.Create(slow)
+	n.Delete(slow)
 	n.Approve(second)
+	n.AwaitCondition(o.Package, v1alpha1.SubscriptionInstallPlanPending, string(v1alpha1.InstallPlanPhaseInstalling))
+	rig.Edit(n, slow.Name, func(cm *corev1.ConfigMap) { cm.Finalizers = nil })
 	wantNoConditions(n, n.AwaitLatest(o.Package, o.Name()), v1alpha1.SubscriptionInstallPlanPending, v1alpha1.SubscriptionInstallPlanMissing)
 	rig.Want(n, "the plan's phase", rig.Get[installPlan](n, second.Name).Status.Phase, v1alpha1.InstallPlanPhaseComplete)
 

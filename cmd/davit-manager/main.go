@@ -59,6 +59,7 @@ func parse(args []string) (settings, error) {
 	flags.StringVar(&s.CacheDir, "cache-dir", "", "where indexes and pulled images are kept (default: davit/manager in the user's cache directory)")
 	flags.StringSliceVar(&s.InsecureRegistries, "insecure-registry", nil, "a registry `HOST[:PORT]` that may be reached over plain HTTP (repeatable)")
 	flags.BoolVar(&s.AllowLoopback, "allow-loopback", false, "let catalogs name registries on this machine")
+	flags.StringSliceVar(&s.ProtectedNamespaces, "protected-copied-csv-namespaces", nil, "`NAMESPACES` that keep their copied CSVs while OLMConfig turns those off")
 	flags.StringVar(&s.Listen, "listen", ":0", "the `HOST:PORT` on which to serve PackageManifests and previews")
 	flags.StringVar(&s.Advertise, "advertise", "", "the `HOST` by which the API server reaches this process; without it, those APIs, which the CLI needs, are not served")
 	flags.StringVar(&s.MetricsAddress, "metrics-address", "", "the `HOST:PORT` on which to serve /metrics, over plain HTTP to anyone (default: none)")

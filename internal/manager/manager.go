@@ -33,6 +33,8 @@ type Options struct {
 	InsecureRegistries []string
 	AllowLoopback      bool
 	Listen, Advertise  string
+	// ProtectedNamespaces keep their copied CSVs while OLMConfig turns those off.
+	ProtectedNamespaces []string
 	// MetricsAddress and ProbeAddress are off when empty, and share a socket when equal.
 	MetricsAddress, ProbeAddress string
 	MetricsURLFile               string

@@ -15,6 +15,6 @@ func (p *parts) setupTenancy(ctx context.Context) error {
 		(&operatorgroup.Controller{Cached: p.cached}).Setup(p.mgr),
 		(&operatorgroup.Labeller{Cached: p.cached}).Setup(ctx, p.mgr),
 		(&userroles.Controller{Cached: p.cached}).Setup(ctx, p.mgr),
-		(&copies.Controller{Cached: p.cached, Direct: p.direct, Events: p.events}).Setup(ctx, p.mgr),
+		(&copies.Controller{Cached: p.cached, Direct: p.direct, Events: p.events, Protected: p.ProtectedNamespaces}).Setup(ctx, p.mgr),
 	)
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -87,10 +88,12 @@ func (w *world) probe(tb testing.TB, from int, namespaces ...*rig.Namespace) []s
 	marker := w.tenant(tb)
 	marker.Subscribe("marker", rig.Starting("marker.v1.0.0"))
 	awaitIndex(marker, marker.AwaitLatest("marker", "marker.v1.1.0"))
+	roles := awaitGroupRoles(marker)
 	return slices.DeleteFunc(w.writes.since(from), func(line string) bool {
 		// The marker's records are created and updated; its bundles are stored already.
 		// A request to create an Operator has no name, but the status that follows does.
 		return strings.Contains(line, marker.Name) || strings.Contains(line, "marker") || strings.Contains(line, "davit-record-") ||
+			slices.Contains(roles, path.Base(line)) ||
 			line == "POST /api/v1/namespaces/olm/secrets" || line == "POST /apis/operators.coreos.com/v1/operators"
 	})
 }

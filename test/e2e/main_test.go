@@ -165,8 +165,12 @@ func (c counter) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.Method == http.MethodGet || strings.HasSuffix(req.URL.Path, "reviews") {
 		return c.next.RoundTrip(req)
 	}
+	written, err := target(req)
+	if err != nil {
+		return nil, err
+	}
 	c.writes.mu.Lock()
-	c.writes.lines = append(c.writes.lines, req.Method+" "+req.URL.Path)
+	c.writes.lines = append(c.writes.lines, req.Method+" "+written)
 	fail := c.writes.fail
 	c.writes.mu.Unlock()
 	if fail != nil {

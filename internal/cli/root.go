@@ -105,8 +105,8 @@ Results go to stdout and progress to stderr. The exit status is 0 when done,
 		}
 		root.AddCommand(commands...)
 	}
-	section("Browse", a.searchCommand(), a.showCommand(), a.listCommand())
-	section("Install and upgrade", a.installCommand(), a.upgradeCommand(), a.approveCommand(), a.waitCommand())
+	section("Browse", a.searchCommand(), a.showCommand(), a.listCommand(), a.historyCommand())
+	section("Install and upgrade", a.planCommand(), a.installCommand(), a.upgradeCommand(), a.approveCommand(), a.waitCommand(), a.rollbackCommand(), a.uninstallCommand())
 	section("Diagnose", a.explainCommand())
 	section("Set up", a.catalogCommand(), a.sandboxCommand())
 	return root

@@ -78,21 +78,22 @@ func (f *Finding) Summary() string {
 func (f *Finding) Error() string {
 	remedies := f.Remedies()
 	if len(remedies) == 0 {
-		return f.chain()
+		return f.Chain()
 	}
-	return f.chain() + ". Next: " + strings.Join(remedies, "; ")
+	return f.Chain() + ". Next: " + strings.Join(remedies, "; ")
 }
 
-func (f *Finding) chain() string {
+// Chain is Error without the next steps.
+func (f *Finding) Chain() string {
 	switch len(f.Causes) {
 	case 0:
 		return f.Summary()
 	case 1:
-		return f.Summary() + ": " + f.Causes[0].chain()
+		return f.Summary() + ": " + f.Causes[0].Chain()
 	}
 	parts := make([]string, len(f.Causes))
 	for i, c := range f.Causes {
-		parts[i] = fmt.Sprintf("(%d) %s", i+1, c.chain())
+		parts[i] = fmt.Sprintf("(%d) %s", i+1, c.Chain())
 	}
 	return f.Summary() + ": " + strings.Join(parts, "; ")
 }

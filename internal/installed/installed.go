@@ -27,6 +27,18 @@ func (o *Operator) Replaces(name string) bool {
 	return slices.ContainsFunc(o.Replaced, func(csv *v1alpha1.ClusterServiceVersion) bool { return csv.Name == name })
 }
 
+// All returns its CSVs, newest first.
+func (o *Operator) All() []*v1alpha1.ClusterServiceVersion {
+	return append([]*v1alpha1.ClusterServiceVersion{o.CSV}, o.Replaced...)
+}
+
+// HasRun reports whether its newest CSV has succeeded, now or before.
+func (o *Operator) HasRun() bool {
+	return slices.ContainsFunc(o.CSV.Status.Conditions, func(c v1alpha1.ClusterServiceVersionCondition) bool {
+		return c.Phase == v1alpha1.CSVPhaseSucceeded
+	})
+}
+
 // Operators are the installs of a namespace, oldest first.
 type Operators []*Operator
 
@@ -68,6 +80,34 @@ func predecessors(csv *v1alpha1.ClusterServiceVersion, byName map[string]*v1alph
 		chain = append(chain, old)
 	}
 	return chain
+}
+
+// Edge is a new spec.replaces for a CSV.
+type Edge struct {
+	CSV      *v1alpha1.ClusterServiceVersion
+	Replaces string
+}
+
+// Promote returns the changes, in a safe order, after which the named CSV
+// replaces from and nothing replaces it. Those that it replaced stay in the chain.
+func Promote(csvs []v1alpha1.ClusterServiceVersion, name, from string) []Edge {
+	find := func(name string) int {
+		return slices.IndexFunc(csvs, func(csv v1alpha1.ClusterServiceVersion) bool { return csv.Name == name && !csv.IsCopied() })
+	}
+	own, behind := find(name), ""
+	if own >= 0 && csvs[own].Spec.Replaces != from && find(csvs[own].Spec.Replaces) >= 0 {
+		behind = csvs[own].Spec.Replaces
+	}
+	var edges []Edge
+	for i := range csvs {
+		if csv := &csvs[i]; csv.Spec.Replaces == name && !csv.IsCopied() {
+			edges = append(edges, Edge{csv, behind})
+		}
+	}
+	if own >= 0 && csvs[own].Spec.Replaces != from {
+		edges = append(edges, Edge{&csvs[own], from})
+	}
+	return edges
 }
 
 // Find returns the install that has the named CSV, or nil.

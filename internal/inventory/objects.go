@@ -11,7 +11,9 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
 	davit "github.com/davit/davit/api/v1alpha1"
@@ -55,6 +57,30 @@ func Of(op *render.Operator, group tenancy.Group, config *v1alpha1.SubscriptionC
 		all = append(all, Item{Resource: d})
 	}
 	return all
+}
+
+// CRD stands for one of which only the name is known.
+func CRD(name string) Item {
+	return Item{Lasting: true, Resource: &metav1.PartialObjectMetadata{
+		TypeMeta:   metav1.TypeMeta{APIVersion: apiextensionsv1.SchemeGroupVersion.String(), Kind: "CustomResourceDefinition"},
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+	}}
+}
+
+// IsCRD reports whether the object is one.
+func (i Item) IsCRD() bool { return i.Name().Group == apiextensionsv1.GroupName }
+
+// Parts lists each object once. used has the keys of those that other operators use.
+func (inv Inventory) Parts(used sets.Set[catalogs.Object]) []catalogs.Part {
+	var out []catalogs.Part
+	listed := sets.New[catalogs.Object]()
+	for _, item := range inv {
+		if key := item.Key(); !listed.Has(key) {
+			listed.Insert(key)
+			out = append(out, catalogs.Part{Object: item.Name(), Lasting: item.Lasting, Shared: item.Lasting && used.Has(key)})
+		}
+	}
+	return out
 }
 
 // Name identifies the object.

@@ -22,7 +22,7 @@ func (p *parts) setupPlans(ctx context.Context) error {
 		(&installplan.Controller{Cached: p.cached, Writer: p.writer, Store: p.store, Inspector: p.inspector, Events: p.events, Counters: p.counters}).Setup(p.mgr),
 		(&collector.Controller{Direct: p.direct, Store: p.store}).Setup(p.mgr),
 		apiserver.Setup(p.mgr, apiserver.Options{
-			Namespace: p.Namespace, GlobalNamespace: p.GlobalNamespace, Sources: p.sources, Listen: p.Listen, Advertise: p.Advertise, Preview: plans.Preview,
+			Namespace: p.Namespace, GlobalNamespace: p.GlobalNamespace, Sources: p.sources, Listen: p.Listen, Advertise: p.Advertise, Preview: plans.Preview, Install: plans.Describe,
 		}),
 	)
 }

@@ -62,7 +62,7 @@ type Item struct {
 	// Revision is the number of the record's latest revision when the plan was made.
 	Revision   int      `json:"revision"`
 	RequiredBy []string `json:"requiredBy,omitempty"`
-	// Rollback is set where CSV is an older version that comes from the record.
+	// Rollback is set where the item goes back to an earlier version.
 	Rollback *Rollback `json:"rollback,omitempty"`
 }
 
@@ -72,7 +72,11 @@ type Rollback struct {
 	Version string `json:"version"`
 	// Cause is what was wrong with it, if that is known.
 	Cause string `json:"cause,omitempty"`
-	// Move is the annotation that asked for it. An automatic rollback has none.
+	// Automatic means that it missed its deadline.
+	Automatic bool `json:"automatic,omitempty"`
+	// Along means that nothing is wrong with it, and another's rollback needs this one.
+	Along bool `json:"along,omitempty"`
+	// Move is the annotation that the Subscription had, which is then spent.
 	Move string `json:"move,omitempty"`
 }
 

@@ -102,6 +102,10 @@ func (r *round) needGroup(_ context.Context, a *appraisal) error {
 func (r *round) described(unit resolve.Unit) []*v1alpha1.ClusterServiceVersion {
 	var csvs []*v1alpha1.ClusterServiceVersion
 	for _, change := range unit.Changes {
+		if c := r.courseOf(change); c != nil && c.content != nil {
+			csvs = append(csvs, c.content.Bundle.CSV)
+			continue
+		}
 		content := r.state.Catalog(change.Catalog.Namespace, change.Catalog.Name).Snapshot.Content
 		if description, err := content.Describe(change.Entry.Bundle); err == nil && description != nil {
 			csvs = append(csvs, description.CSV)
@@ -128,6 +132,10 @@ func (r *round) needTied(_ context.Context, a *appraisal) error {
 
 func (r *round) fetchBundles(_ context.Context, a *appraisal) error {
 	for i, change := range a.Changes {
+		if c := r.courseOf(change); c != nil && c.content != nil {
+			a.contents = append(a.contents, c.content)
+			continue
+		}
 		b := change.Entry.Bundle
 		result, err := r.fetch(r.state.Catalog(change.Catalog.Namespace, change.Catalog.Name).Snapshot.Content, b)
 		switch {
@@ -164,8 +172,36 @@ func (r *round) offeredAlike(unit resolve.Unit) *Offered {
 	return nil
 }
 
-// approval is the strictest among the unit's Subscriptions.
+// courseOf returns the course that a change follows, or nil.
+func (r *round) courseOf(change resolve.Change) *course {
+	if v := r.Verdicts[change.Subscription]; v != nil {
+		return v.course
+	}
+	return nil
+}
+
+// approved reports whether a plan needs no person's approval.
+func (r *round) approved(p *plan.Plan) bool {
+	return p.Approval == v1alpha1.ApprovalAutomatic || !slices.ContainsFunc(p.Subscriptions, func(s plan.Subscriber) bool {
+		v := r.Verdicts[s.Name]
+		return v == nil || !v.approvedAhead(p)
+	})
+}
+
+// approval is the strictest among the unit's Subscriptions. Asking for
+// automatic rollbacks approves a plan that does nothing else.
 func (r *round) approval(unit resolve.Unit) v1alpha1.Approval {
+	automatic, along := 0, 0
+	for _, change := range unit.Changes {
+		if c := r.courseOf(change); c != nil && c.why.Automatic {
+			automatic++
+		} else if c != nil && c.why.Along {
+			along++
+		}
+	}
+	if automatic > 0 && automatic+along == len(unit.Changes) {
+		return v1alpha1.ApprovalAutomatic
+	}
 	for _, name := range unit.Subscriptions {
 		if r.Verdicts[name].Subscription.GetInstallPlanApproval() == v1alpha1.ApprovalManual {
 			return v1alpha1.ApprovalManual
@@ -191,7 +227,7 @@ func (r *round) draft(ctx context.Context, a *appraisal) error {
 		item.Revision = record.Latest().Number
 		p.Items = append(p.Items, item)
 	}
-	a.offer, a.existing = &Offer{Plan: p, Contents: a.contents}, r.state.Plan(p.Name())
+	a.offer, a.existing = &Offer{Plan: p, Contents: a.contents, Approved: r.approved(p)}, r.state.Plan(p.Name())
 	// Only a lost record can bring a finished plan's name round again.
 	if a.existing != nil && a.existing.State() == plan.Complete {
 		r.Stale, a.existing = append(r.Stale, a.existing), nil
@@ -214,6 +250,12 @@ func (r *round) item(change resolve.Change, digest string) plan.Item {
 		From:             change.From,
 		Replaces:         cmp.Or(change.From, change.Entry.Replaces),
 		RequiredBy:       change.RequiredBy,
+	}
+	if c := r.courseOf(change); c.goesBack(b.Version) {
+		item.Rollback = &c.why
+		if then := c.revision; c.content != nil {
+			item.Catalog, item.CatalogNamespace, item.Channel = cmp.Or(then.Catalog, item.Catalog), cmp.Or(then.CatalogNamespace, item.CatalogNamespace), then.Channel
+		}
 	}
 	if item.Subscription == "" {
 		item.Generate = true

@@ -11,7 +11,7 @@ import (
 	"github.com/davit/davit/internal/tenancy"
 )
 
-// Abandoned is a failed plan that makes way for a fix, and the CSVs that it
+// Abandoned is a failed plan that makes way for a fix or a rollback, and the CSVs that it
 // created. Those have never run: a CSV starts only once its plan is complete.
 type Abandoned struct {
 	*Offered
@@ -60,7 +60,7 @@ func supersedes(fix, failed *plan.Plan) bool {
 func (s *State) before(offered *Offered) (_ *State, created []*v1alpha1.ClusterServiceVersion) {
 	var rest []v1alpha1.ClusterServiceVersion
 	for _, op := range s.Operators {
-		for _, csv := range append([]*v1alpha1.ClusterServiceVersion{op.CSV}, op.Replaced...) {
+		for _, csv := range op.All() {
 			if slices.Contains(offered.CSVs(), csv.Name) {
 				created = append(created, csv)
 			} else {
@@ -68,8 +68,34 @@ func (s *State) before(offered *Offered) (_ *State, created []*v1alpha1.ClusterS
 			}
 		}
 	}
-	before := *s
+	before := s.without(offered)
 	before.Operators = installed.Survey(rest)
-	before.Plans = slices.DeleteFunc(slices.Clone(s.Plans), func(other *Offered) bool { return other == offered })
-	return &before, created
+	return before, created
+}
+
+func (s *State) without(offered *Offered) *State {
+	rest := *s
+	rest.Plans = slices.DeleteFunc(slices.Clone(s.Plans), func(other *Offered) bool { return other == offered })
+	return &rest
+}
+
+// dropUndone leaves out the failed plans that a later one rolls back. Such a
+// plan stays until that is complete, since it keeps its CSVs from starting.
+func (r *round) dropUndone() {
+	plans := r.state.Plans
+	for i, failed := range plans {
+		j := slices.IndexFunc(plans[i+1:], func(later *Offered) bool {
+			return !later.unstarted() && slices.ContainsFunc(later.Items, func(item plan.Item) bool {
+				return item.Rollback != nil && slices.Contains(failed.CSVs(), item.From)
+			})
+		})
+		if failed.State() != plan.Running || j < 0 {
+			continue
+		}
+		if rollback := plans[i+1+j]; rollback.State() == plan.Complete {
+			_, created := r.state.before(failed)
+			r.Abandoned = append(r.Abandoned, Abandoned{failed, created})
+		}
+		r.state = r.state.without(failed)
+	}
 }

@@ -14,7 +14,7 @@ func (r *round) holdGated(unit resolve.Unit) []*Verdict {
 	for _, change := range unit.Changes {
 		v, cause := r.Verdicts[change.Subscription], installed.Upgradeable(r.state.Conditions[change.From])
 		if v != nil && cause != nil {
-			v.Held = finding.New(cause.Code, change.From, "may not be upgraded to %s yet", change.Entry.Bundle.Name).Because(cause)
+			v.Held = finding.New(cause.Code, change.From, "may not be replaced by %s yet", change.Entry.Bundle.Name).Because(cause)
 			held = append(held, v)
 		}
 	}

@@ -3,7 +3,6 @@ package planner
 import (
 	"slices"
 
-	"github.com/blang/semver/v4"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/davit/davit/internal/catalog"
@@ -14,7 +13,7 @@ import (
 
 // input describes the namespace as it will be once its running plans are done.
 func (r *round) input() resolve.Input {
-	in := resolve.Input{Namespace: r.state.Namespace, Installed: r.installed()}
+	in := resolve.Input{Namespace: r.state.Namespace, Installed: r.installed(), Served: r.state.served}
 	for i := range r.state.Catalogs {
 		c := &r.state.Catalogs[i]
 		if r.state.hidden(c) {
@@ -34,12 +33,14 @@ func (r *round) input() resolve.Input {
 			Package:     pkg,
 			Channel:     spec.Channel,
 			StartingCSV: spec.StartingCSV,
+			Range:       v.policy.Version,
 		}
 		switch {
 		case v.Plan != nil:
 			sub.Installed, sub.Hold = v.Plan.Item(pkg).CSV, true
 		case v.Operator != nil && !r.inFlight(v.Operator):
-			sub.Installed, sub.Hold = v.Operator.CSV.Name, v.Blocked != nil || v.Gated() || !r.state.AtRest(v.Operator)
+			sub.Installed, sub.Hold = v.Operator.CSV.Name, v.Blocked != nil || v.Gated() || v.Paused() || v.course == nil && !r.state.AtRest(v.Operator)
+			v.direct(&sub)
 		case v.Operator != nil || v.Blocked != nil:
 			continue
 		}
@@ -48,21 +49,27 @@ func (r *round) input() resolve.Input {
 	return in
 }
 
+// direct tells the resolver of an installed operator's history and course.
+func (v *Verdict) direct(sub *resolve.Subscription) {
+	for _, revision := range v.record.Revisions {
+		sub.History = append(sub.History, version(revision.Version))
+	}
+	for _, r := range v.record.Rejected {
+		sub.Rejected = append(sub.Rejected, resolve.Rejected{Name: r.CSV, Version: version(r.Version), Why: rejection(v.Subscription, r)})
+	}
+	switch c := v.course; {
+	case c == nil:
+	case c.content != nil:
+		sub.Recorded = &catalog.Bundle{Name: c.revision.CSV, Package: sub.Package, Version: version(c.revision.Version), Properties: c.content.Properties}
+	default:
+		sub.Move = c.to
+	}
+}
+
 func (r *round) installed() []resolve.Installed {
-	packages := map[*installed.Operator]string{}
-	for pkg, v := range r.governing {
-		packages[v.Operator] = pkg
-	}
-	var out []resolve.Installed
-	for _, op := range r.state.Operators {
-		if !r.inFlight(op) {
-			properties, _ := op.Properties(packages[op]) // survey has told the Subscription.
-			out = append(out, resolve.Installed{Name: op.CSV.Name, Version: op.CSV.Spec.Version.Version, Properties: properties})
-		}
-	}
+	out := resolvable(slices.DeleteFunc(slices.Clone(r.state.Operators), r.inFlight), r.packages())
 	for _, item := range r.runningItems() {
-		version, _ := semver.Parse(item.Version) // It was printed from a version.
-		out = append(out, resolve.Installed{Name: item.CSV, Version: version, Properties: r.propertiesOf(item)})
+		out = append(out, resolve.Installed{Name: item.CSV, Version: version(item.Version), Properties: r.propertiesOf(item)})
 	}
 	return out
 }

@@ -20,7 +20,7 @@ func (r *round) awaitMoving(in resolve.Input) {
 		switch {
 		case r.moving(v):
 			moving = append(moving, v.Subscription.Name)
-		case v.Gated():
+		case v.Gated(), v.Paused(), v.course != nil:
 		case v.Held != nil, v.Blocked != nil && v.Stage == StageResolve && !resolve.Prevented(v.Blocked.Code):
 			stuck = append(stuck, v)
 		}
@@ -32,7 +32,7 @@ func (r *round) awaitMoving(in resolve.Input) {
 	for i := range in.Subscriptions {
 		if sub := &in.Subscriptions[i]; slices.Contains(moving, sub.Name) {
 			in.Installed = slices.DeleteFunc(in.Installed, func(csv resolve.Installed) bool { return csv.Name == sub.Installed })
-			sub.Installed, sub.StartingCSV, sub.Hold = "", "", false
+			sub.Installed, sub.StartingCSV, sub.Hold, sub.Move = "", "", false, ""
 		}
 	}
 	for _, unit := range resolve.Resolve(in).Units {
@@ -53,10 +53,10 @@ func (r *round) moving(v *Verdict) bool {
 		return false
 	case v.Plan != nil:
 		return v.Plan.State() == plan.Running && !v.Plan.Failed()
-	case v.Subscription.GetInstallPlanApproval() == v1alpha1.ApprovalManual:
-		return false
 	case v.Offer != nil:
-		return v.Offer.Approval == v1alpha1.ApprovalAutomatic
+		return v.Offer.Approved
+	case v.Paused(), v.Subscription.GetInstallPlanApproval() == v1alpha1.ApprovalManual:
+		return false
 	case v.Awaits != nil:
 		return !v.Awaits.Fetching.IsZero()
 	}

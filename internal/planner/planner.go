@@ -17,6 +17,7 @@ import (
 	"github.com/davit/davit/internal/installed"
 	"github.com/davit/davit/internal/metrics"
 	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/internal/policy"
 	"github.com/davit/davit/internal/render"
 	"github.com/davit/davit/internal/source"
 	"github.com/davit/davit/internal/store"
@@ -39,9 +40,11 @@ type Decision struct {
 	Verdicts map[string]*Verdict
 	// Offers have passed preflight and have no InstallPlan yet.
 	Offers []*Offer
+	// Approve are waiting plans that annotations approve.
+	Approve []*Offered
 	// Stale plans have written nothing and no longer say what should happen.
 	Stale []*Offered
-	// Abandoned plans have failed, and make way for a fix.
+	// Abandoned plans have failed, and make way for a fix or a rollback.
 	Abandoned []Abandoned
 	// Displaced are generated Subscriptions whose package another one governs.
 	Displaced []*v1alpha1.Subscription
@@ -77,6 +80,13 @@ type Verdict struct {
 	Awaits *Wait
 	// Deadline is when the upgrade under way is to be rolled back, or zero.
 	Deadline time.Time
+
+	policy policy.Policy
+	record *store.Record
+	// course, if set, takes the place of the upgrade edges.
+	course *course
+	// undoing is a failed plan that is left out of account, in order to roll it back.
+	undoing *Offered
 }
 
 // Wait is a passing reason for having no plan yet.
@@ -93,6 +103,8 @@ type Offer struct {
 	Contents []*store.Content
 	// Operators match Items. They are nil for a plan that is already on offer.
 	Operators []*render.Operator
+	// Approved is set if it needs no person's approval.
+	Approved bool
 	// Warnings block nothing.
 	Warnings []*finding.Finding
 }

@@ -3,17 +3,19 @@ package planner
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/fetch"
 	"github.com/davit/davit/internal/finding"
-	"github.com/davit/davit/internal/render"
+	"github.com/davit/davit/internal/inventory"
 	"github.com/davit/davit/internal/source"
 )
 
@@ -23,10 +25,10 @@ func (p *Planner) Preview(ctx context.Context, preview *catalogs.Preview) (catal
 	if err != nil {
 		return catalogs.PreviewStatus{}, err
 	}
-	name := cmp.Or(preview.Name, preview.Spec.Package)
+	name, manifests := cmp.Or(preview.Name, preview.Spec.Package), preview.Spec.Manifests
 	s.Subscriptions = withSubscription(s.Subscriptions, preview.Namespace, name, preview.Spec)
 	if len(s.Groups) > 0 {
-		return p.preview(ctx, s, name)
+		return p.preview(ctx, s, name, manifests)
 	}
 	scopes := []catalogs.Scope{catalogs.ScopeAllNamespaces, catalogs.ScopeOwnNamespace}
 	if preview.Spec.Scope != "" {
@@ -39,7 +41,7 @@ func (p *Planner) Preview(ctx context.Context, preview *catalogs.Preview) (catal
 			group.Spec.TargetNamespaces = []string{s.Namespace}
 		}
 		s.Groups = []operatorsv1.OperatorGroup{group}
-		status, err := p.preview(ctx, s, name)
+		status, err := p.preview(ctx, s, name, manifests)
 		status.Scope = scope
 		if err != nil || !mentions(status.Findings, finding.UnsupportedInstallMode) {
 			return status, err
@@ -59,7 +61,17 @@ func withSubscription(subs []v1alpha1.Subscription, namespace, name string, spec
 		i = len(subs)
 		subs = append(subs, v1alpha1.Subscription{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, CreationTimestamp: metav1.Now()}})
 	}
-	subs[i].Spec = &v1alpha1.SubscriptionSpec{
+	annotations := labels.Merge(subs[i].Annotations, spec.Annotations)
+	maps.DeleteFunc(annotations, func(key, _ string) bool {
+		value, given := spec.Annotations[key]
+		return given && value == ""
+	})
+	var config *v1alpha1.SubscriptionConfig
+	if subs[i].Spec != nil {
+		config = subs[i].Spec.Config
+	}
+	subs[i].Annotations, subs[i].Spec = annotations, &v1alpha1.SubscriptionSpec{
+		Config:                 config,
 		Package:                spec.Package,
 		Channel:                spec.Channel,
 		CatalogSource:          spec.Catalog,
@@ -70,7 +82,7 @@ func withSubscription(subs []v1alpha1.Subscription, namespace, name string, spec
 	return subs
 }
 
-func (p *Planner) preview(ctx context.Context, s *State, name string) (catalogs.PreviewStatus, error) {
+func (p *Planner) preview(ctx context.Context, s *State, name string, manifests bool) (catalogs.PreviewStatus, error) {
 	r := newRound(p, s)
 	r.recheck = true
 	r.fetch = func(from source.Content, b *catalog.Bundle) (fetch.Result, error) {
@@ -87,6 +99,9 @@ func (p *Planner) preview(ctx context.Context, s *State, name string) (catalogs.
 	}
 	var findings []*finding.Finding
 	switch {
+	case v.Blocked != nil && v.Blocked.Code == finding.RolledBack:
+		undone := *v.Blocked // It refuses no plan.
+		findings = append(findings, undone.AsWarning())
 	case v.Blocked != nil:
 		findings = append(findings, v.Blocked)
 	case v.Awaits != nil && v.Awaits.Loading:
@@ -100,17 +115,34 @@ func (p *Planner) preview(ctx context.Context, s *State, name string) (catalogs.
 		findings = append(findings, held.AsWarning())
 	}
 	if v.Offer != nil {
-		status.Approval, status.Changes = v.Offer.Approval, changes(v.Offer)
+		if status.Changes, err = r.changes(ctx, v.Offer, manifests); err != nil {
+			return status, err
+		}
+		if status.Approval = v.Offer.Approval; v.Subscription.UID != "" {
+			status.Plan = v.Offer.Name()
+		}
 		findings = append(findings, v.Offer.Warnings...)
 	}
 	status.Findings = published(findings)
 	return status, nil
 }
 
-func changes(offer *Offer) []catalogs.Change {
+func (r *round) changes(ctx context.Context, offer *Offer, manifests bool) ([]catalogs.Change, error) {
 	var out []catalogs.Change
 	for i, item := range offer.Items {
-		out = append(out, catalogs.Change{
+		var config *v1alpha1.SubscriptionConfig
+		if v := r.Verdicts[item.Subscription]; v != nil {
+			config = v.Subscription.Spec.Config
+		}
+		var previous inventory.Inventory
+		if op := r.state.Operators.Find(item.From); op != nil {
+			var err error
+			if previous, err = r.inventoryOf(ctx, op.CSV, r.group, config); err != nil {
+				return nil, err
+			}
+		}
+		next := inventory.Of(offer.Operators[i], r.group, config)
+		change := catalogs.Change{
 			Package:          item.Package,
 			Version:          item.Version,
 			CSV:              item.CSV,
@@ -118,30 +150,14 @@ func changes(offer *Offer) []catalogs.Change {
 			Catalog:          item.Catalog,
 			CatalogNamespace: item.CatalogNamespace,
 			Replaces:         item.From,
+			Rollback:         item.Rollback != nil,
 			RequiredBy:       item.RequiredBy,
-			Objects:          objects(offer.Operators[i]),
-		})
+			Permissions:      inventory.Added(previous, next),
+		}
+		change.Objects, change.Removed = inventory.Compare(previous, next, manifests)
+		out = append(out, change)
 	}
-	return out
-}
-
-func objects(op *render.Operator) []catalogs.Object {
-	var out []catalogs.Object
-	add := func(r render.Resource) {
-		gvk := r.GetObjectKind().GroupVersionKind()
-		out = append(out, catalogs.Object{Group: gvk.Group, Kind: gvk.Kind, Name: r.GetName()})
-	}
-	add(op.CSV)
-	for _, crd := range op.CRDs {
-		add(crd)
-	}
-	for _, object := range op.Objects {
-		add(object)
-	}
-	for _, d := range op.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
-		out = append(out, catalogs.Object{Group: "apps", Kind: "Deployment", Name: d.Name})
-	}
-	return out
+	return out, nil
 }
 
 func published(findings []*finding.Finding) []catalogs.Finding {

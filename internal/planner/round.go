@@ -47,6 +47,7 @@ func newRound(p *Planner, s *State) *round {
 		wanted:    sets.New[*Offered](),
 	}
 	r.group, r.noGroup = s.Group()
+	r.dropUndone()
 	r.survey()
 	return r
 }
@@ -54,6 +55,9 @@ func newRound(p *Planner, s *State) *round {
 // decide resolves, sets aside the Subscriptions whose next version is refused or
 // gated, and resolves again, so that a refusal stops only those who depend on it.
 func (r *round) decide(ctx context.Context) (*Decision, error) {
+	if err := r.steer(ctx); err != nil {
+		return nil, err
+	}
 	// tied remembers, by Subscription, a refused or gated one that it shared a unit with.
 	tied := map[string]*Verdict{}
 	for {
@@ -85,6 +89,7 @@ func (r *round) decide(ctx context.Context) (*Decision, error) {
 			}
 			r.awaitMoving(in)
 			r.takeGroupProblem()
+			r.tellRollbacks()
 			r.findStale()
 			return r.Decision, nil
 		}
@@ -115,7 +120,7 @@ func (r *round) takeOutcomes(outcomes map[string]resolve.Outcome, tied map[strin
 		v, failure := r.Verdicts[name], outcome.Failure
 		switch {
 		case v.Blocked != nil || v.Plan != nil:
-		case failure == nil && v.Gated():
+		case failure == nil && (v.Gated() || v.Paused()):
 		case failure == nil:
 			v.Held = outcome.Held
 		case failure.Code == finding.CatalogLoading:
@@ -157,6 +162,9 @@ func (r *round) takeAppraisal(a *appraisal) {
 	}
 	if a.offer != nil && a.existing == nil {
 		r.Offers = append(r.Offers, a.offer)
+	}
+	if a.existing != nil && a.existing.State() == plan.Waiting && r.approved(a.existing.Plan) {
+		r.Approve = append(r.Approve, a.existing)
 	}
 	for _, change := range a.Changes {
 		if v := r.Verdicts[change.Subscription]; v != nil {

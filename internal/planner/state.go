@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -45,6 +46,9 @@ type State struct {
 	Generation int
 	// Catalogs are the local and the global ones, sorted.
 	Catalogs []Catalog
+	// Providers are the groups of the cluster that hold an API.
+	Providers []tenancy.Group
+	Now       time.Time
 }
 
 // Offered is a plan and its InstallPlan.
@@ -82,7 +86,7 @@ func (p *Planner) Observe(ctx context.Context, namespace string) (*State, error)
 			return nil, err
 		}
 	}
-	s := &State{Namespace: namespace, Subscriptions: subs.Items, Groups: groups.Items, Operators: installed.Survey(csvs.Items)}
+	s := &State{Namespace: namespace, Subscriptions: subs.Items, Groups: groups.Items, Operators: installed.Survey(csvs.Items), Now: time.Now()}
 	s.Conditions = map[string]*operatorsv2.OperatorCondition{}
 	for i := range gates.Items {
 		s.Conditions[gates.Items[i].Name] = &gates.Items[i]
@@ -98,6 +102,9 @@ func (p *Planner) Observe(ctx context.Context, namespace string) (*State, error)
 		return cmp.Or(cmp.Compare(a.Object.Spec.Generation, b.Object.Spec.Generation), installed.ByAge(a.Object, b.Object))
 	})
 	var err error
+	if s.Providers, err = cluster.Providers(ctx, p.Cached); err != nil {
+		return nil, err
+	}
 	s.Selectable, err = cluster.Selectable(ctx, p.Cached, s.Groups)
 	if err := errors.Join(err, p.observeCatalogs(ctx, s), p.observeTrouble(ctx, s)); err != nil {
 		return nil, err
@@ -185,6 +192,14 @@ func (s *State) Referred(sub *v1alpha1.Subscription) *Offered {
 		}
 	}
 	return nil
+}
+
+// served reports whether an operator of another namespace provides an API to
+// this one. A static group's list says nothing of what runs.
+func (s *State) served(gvk catalog.GVK) bool {
+	return slices.ContainsFunc(s.Providers, func(g tenancy.Group) bool {
+		return g.Namespace != s.Namespace && !g.Static && g.Covers(s.Namespace) && g.Provides(tenancy.API(gvk.Group, gvk.Version, gvk.Kind))
+	})
 }
 
 func (s *State) hidden(c *Catalog) bool {

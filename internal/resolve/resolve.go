@@ -28,7 +28,7 @@ func Resolve(in Input) Result {
 func Prevented(code finding.Code) bool {
 	switch code {
 	case finding.CatalogLoading, finding.CatalogUnavailable, finding.CatalogContentDropped,
-		finding.InvalidConstraint, finding.ResolutionTooComplex:
+		finding.InvalidConstraint, finding.ResolutionTooComplex, finding.InvalidAnnotation:
 		return true
 	default:
 		return false

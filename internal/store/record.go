@@ -43,7 +43,9 @@ type Rejection struct {
 	Version string `json:"version"`
 	// Cause is what was wrong with it, if that was known.
 	Cause string `json:"cause,omitempty"`
-	// Move is the annotation that asked for the rollback. An automatic one has none.
+	// Automatic means that it missed its deadline.
+	Automatic bool `json:"automatic,omitempty"`
+	// Move is the annotation that the Subscription had. If that led to this version, it is spent.
 	Move string `json:"move,omitempty"`
 }
 
@@ -63,7 +65,7 @@ type Revision struct {
 	Time             metav1.Time `json:"time"`
 
 	Action catalogs.Action `json:"action,omitempty"`
-	// Undoes is set on a rollback.
+	// Undoes is set on a rollback, unless it only went along with another.
 	Undoes *Rejection `json:"undoes,omitempty"`
 }
 

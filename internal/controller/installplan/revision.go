@@ -9,6 +9,7 @@ import (
 
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
 	"github.com/davit/davit/internal/apply"
+	"github.com/davit/davit/internal/installed"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/store"
 )
@@ -31,45 +32,34 @@ func (r *run) record(ctx context.Context, item *plan.Item) error {
 	switch {
 	case item.Rollback != nil:
 		revision.Action = catalogs.ActionRollback
-		revision.Undoes = &store.Rejection{CSV: item.From, Version: item.Rollback.Version, Cause: item.Rollback.Cause, Move: item.Rollback.Move}
+		if back := item.Rollback; !back.Along {
+			revision.Undoes = &store.Rejection{CSV: item.From, Version: back.Version, Cause: back.Cause, Automatic: back.Automatic, Move: back.Move}
+		}
 	case item.From != "":
 		revision.Action = catalogs.ActionUpgrade
 	}
 	return r.Store.Append(ctx, r.ip.Namespace, item.Package, revision)
 }
 
-// turnAround has a CSV that comes back replace the one that replaced it. The
-// plan does not create a CSV that still exists, so that edge is set here. It is
-// set first: CSVs that replace each other replace nothing, and both stay.
-func (r *run) turnAround(ctx context.Context) error {
-	for _, item := range r.plan.Items {
-		if item.From == "" {
+// turnAround makes each CSV of the plan the newest of its install, where an
+// earlier upgrade or rollback has left a CSV that claims to replace it. The CSV
+// itself may still exist, and its step then leaves it as it is.
+func (r *run) turnAround(ctx context.Context, steps []plan.Step) error {
+	for i, step := range steps {
+		if _, isCSV := step.Resource.(*v1alpha1.ClusterServiceVersion); !isCSV || step.Item.From == "" || !unwritten(r.ip.Status.Plan[i]) {
 			continue
 		}
-		if item.Rollback != nil {
-			if err := r.setReplaces(ctx, item.CSV, func(string) string { return item.From }); err != nil {
+		var csvs v1alpha1.ClusterServiceVersionList
+		if err := r.Cached.List(ctx, &csvs, client.InNamespace(r.ip.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+			return err
+		}
+		for _, edge := range installed.Promote(csvs.Items, step.Item.CSV, step.Item.From) {
+			csv := edge.CSV.DeepCopy()
+			csv.Spec.Replaces = edge.Replaces
+			if err := r.Cached.Patch(ctx, csv, client.MergeFrom(edge.CSV), client.FieldOwner(apply.FieldManager)); err != nil {
 				return err
 			}
 		}
-		err := r.setReplaces(ctx, item.From, func(old string) string {
-			if old == item.CSV {
-				return ""
-			}
-			return old
-		})
-		if err != nil {
-			return err
-		}
 	}
 	return nil
-}
-
-func (r *run) setReplaces(ctx context.Context, name string, edit func(string) string) error {
-	var csv v1alpha1.ClusterServiceVersion
-	if err := r.Cached.Get(ctx, client.ObjectKey{Namespace: r.ip.Namespace, Name: name}, &csv); err != nil || edit(csv.Spec.Replaces) == csv.Spec.Replaces {
-		return client.IgnoreNotFound(err)
-	}
-	patch := client.MergeFrom(csv.DeepCopy())
-	csv.Spec.Replaces = edit(csv.Spec.Replaces)
-	return client.IgnoreNotFound(r.Cached.Patch(ctx, &csv, patch, client.FieldOwner(apply.FieldManager)))
 }

@@ -116,7 +116,7 @@ func (r *run) checkAndWrite(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := r.turnAround(ctx); err != nil {
+	if err := r.turnAround(ctx, steps); err != nil {
 		return err
 	}
 	return r.write(ctx, steps)
@@ -226,7 +226,7 @@ func (r *run) current(ctx context.Context, present installed.Operators) error {
 // upgradeable makes sure that no version which the plan replaces has shut its gate since the plan was offered.
 func (r *run) upgradeable(ctx context.Context) error {
 	for _, item := range r.plan.Items {
-		if item.From == "" || item.Rollback != nil {
+		if item.From == "" {
 			continue
 		}
 		var condition operatorsv2.OperatorCondition

@@ -172,7 +172,7 @@ func (c *Controller) report(ctx context.Context, state *planner.State, v *planne
 			c.announce(v.Subscription, sub)
 		}
 	}
-	return wake.Sooner(r.lookAgain(), max(0, v.Deadline.Sub(now))), client.IgnoreNotFound(err)
+	return wake.Sooner(r.lookAgain(), v.UntilDeadline(now)), client.IgnoreNotFound(err)
 }
 
 // announce makes an Event of each new kind of cause. Progress gets none: the CSV's Events tell of that.

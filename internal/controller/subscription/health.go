@@ -2,6 +2,8 @@ package subscription
 
 import (
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
@@ -17,7 +19,7 @@ func health(state *planner.State, v *planner.Verdict) (*v1alpha1.ClusterServiceV
 		switch trouble := state.Trouble[csv.Name]; {
 		case trouble == nil:
 		case csv == v.Operator.CSV:
-			return csv, trouble
+			return csv, withWayBack(trouble, v)
 		default:
 			return csv, finding.New(trouble.Code, v.Operator.CSV.Name, "waits for a dependency").Because(trouble)
 		}
@@ -49,7 +51,7 @@ func notRunning(state *planner.State, v *planner.Verdict) []*v1alpha1.ClusterSer
 			continue
 		}
 		needed = append(needed, item.CSV)
-		if op := state.Operators.Find(item.CSV); op != nil && op.CSV.Name == item.CSV && !hasRun(op.CSV) {
+		if op := state.Operators.Find(item.CSV); op != nil && op.CSV.Name == item.CSV && !op.HasRun() {
 			out = append(out, op.CSV)
 		}
 	}
@@ -66,8 +68,16 @@ func planOf(state *planner.State, csv string) *planner.Offered {
 	return nil
 }
 
-func hasRun(csv *v1alpha1.ClusterServiceVersion) bool {
-	return slices.ContainsFunc(csv.Status.Conditions, func(c v1alpha1.ClusterServiceVersionCondition) bool {
-		return c.Phase == v1alpha1.CSVPhaseSucceeded
-	})
+// withWayBack adds how an upgrade that does not run is undone.
+func withWayBack(trouble *finding.Finding, v *planner.Verdict) *finding.Finding {
+	if len(v.Operator.Replaced) == 0 || v.Blocked != nil || v.Offer != nil {
+		return trouble
+	}
+	back := "`davit rollback " + v.Subscription.Spec.Package + " -n " + v.Subscription.Namespace + "` goes back"
+	if !v.Deadline.IsZero() {
+		back = "the upgrade is rolled back at " + v.Deadline.UTC().Format(time.RFC3339)
+	}
+	told := *trouble
+	told.Remedy = strings.TrimPrefix(told.Remedy+"; otherwise "+back, "; ")
+	return &told
 }

@@ -60,11 +60,21 @@ func surplus(state *planner.State, d *planner.Decision) []*planner.Offered {
 }
 
 // offer stores the bundles of each new plan, creates its InstallPlan, and
-// notes the outcome in the verdicts.
+// notes the outcome in the verdicts. It approves those that are approved in advance.
 func (c *Controller) offer(ctx context.Context, state *planner.State, d *planner.Decision) error {
 	var errs []error
+	for _, waiting := range d.Approve {
+		ip := waiting.Object.DeepCopy()
+		ip.Spec.Approved = true
+		if err := c.Cached.Patch(ctx, ip, client.MergeFrom(waiting.Object)); err != nil {
+			errs = append(errs, err)
+		} else {
+			waiting.Object = ip
+		}
+	}
 	for i, offer := range d.Offers {
 		ip := offer.InstallPlan(state.Namespace, state.Generation+i+1)
+		ip.Spec.Approved = offer.Approved
 		err := c.Planner.Store.Put(ctx, offer.Contents, func() error { return c.Cached.Create(ctx, ip) })
 		if err == nil {
 			log.FromContext(ctx).Info("Offered a plan", "plan", ip.Name, "csvs", ip.Spec.ClusterServiceVersionNames, "approval", ip.Spec.Approval)

@@ -38,7 +38,10 @@ require (
 	sigs.k8s.io/yaml v1.6.0
 )
 
-require github.com/moby/spdystream v0.5.1 // indirect
+require (
+	github.com/moby/spdystream v0.5.1 // indirect
+	sigs.k8s.io/cli-utils v0.37.2 // indirect
+)
 
 require (
 	cel.dev/expr v0.25.2 // indirect

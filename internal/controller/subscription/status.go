@@ -47,7 +47,7 @@ func (r *report) status() v1alpha1.SubscriptionStatus {
 		status.CurrentCSV = r.Plan.Item(r.Subscription.Spec.Package).CSV
 	}
 	switch {
-	case r.running() && r.state.AtRest(r.Operator) && blocked == nil && r.Plan == nil && r.Awaits == nil && !r.Gated():
+	case r.running() && r.state.AtRest(r.Operator) && blocked == nil && (r.Plan == nil || r.heldByNeighbour()) && r.Awaits == nil && !r.Gated():
 		status.State = v1alpha1.SubscriptionStateAtLatest
 	case r.state.FailForward() && r.failed():
 		status.State = v1alpha1.SubscriptionStateFailed
@@ -57,6 +57,7 @@ func (r *report) status() v1alpha1.SubscriptionStatus {
 		[]condition{holds(davit.ConditionObserved, "Observed", davit.ObservedMessage(r.Subscription)), r.ready(blocked), r.catalogsCondition()},
 		blockedConditions(blocked, stage),
 		r.progressConditions(blocked),
+		r.reconciling(blocked),
 		missing,
 		r.deprecationConditions(),
 	))
@@ -64,6 +65,20 @@ func (r *report) status() v1alpha1.SubscriptionStatus {
 }
 
 func (r *report) running() bool { return r.Operator != nil && r.starting == nil }
+
+// heldByNeighbour reports whether an upgrade waits for the approval that a tied
+// Subscription asks for. Argo CD would call a pending plan progress, unless this one is Manual.
+func (r *report) heldByNeighbour() bool {
+	return r.running() && r.Plan != nil && r.Plan.State() == plan.Waiting && r.Subscription.GetInstallPlanApproval() != v1alpha1.ApprovalManual
+}
+
+// reconciling keeps kstatus from taking a stop between two hops for the end.
+func (r *report) reconciling(blocked *finding.Finding) []condition {
+	if blocked == nil && r.running() && (r.Awaits != nil || r.Plan != nil && r.Plan.State() != plan.Waiting) {
+		return []condition{holds(davit.ConditionReconciling, davit.ReasonInstalling, "upgrading from "+r.Operator.CSV.Name)}
+	}
+	return nil
+}
 
 // failed reports whether the latest plan has failed, or else the latest CSV.
 func (r *report) failed() bool {
@@ -156,11 +171,17 @@ func blockedConditions(blocked *finding.Finding, stage planner.Stage) []conditio
 	default:
 		nearest = holds(v1alpha1.SubscriptionInstallPlanFailed, string(v1alpha1.InstallPlanReasonComponentFailed), message)
 	}
-	return []condition{holds(davit.ConditionBlocked, code, message), holds(davit.ConditionStalled, code, message), nearest}
+	conditions := []condition{holds(davit.ConditionBlocked, code, message), holds(davit.ConditionStalled, code, message), nearest}
+	if nearest.Type == v1alpha1.SubscriptionBundleUnpackFailed { // Argo CD does not read that one.
+		conditions = append(conditions, holds(v1alpha1.SubscriptionInstallPlanFailed, nearest.Reason, message))
+	}
+	return conditions
 }
 
 func (r *report) progressConditions(blocked *finding.Finding) []condition {
 	switch {
+	case r.heldByNeighbour():
+		return []condition{holds(davit.ConditionUpgradeHeld, davit.ReasonRequiresApproval, r.approvalMessage())}
 	case r.Plan != nil && r.Plan.State() == plan.Waiting:
 		pending := []condition{holds(v1alpha1.SubscriptionInstallPlanPending, string(v1alpha1.InstallPlanPhaseRequiresApproval), "")}
 		if r.Operator != nil {

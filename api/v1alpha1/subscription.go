@@ -49,7 +49,7 @@ const (
 	ConditionBlocked = "Blocked"
 	// ConditionStalled repeats Blocked for kstatus.
 	ConditionStalled = "Stalled"
-	// ConditionReconciling is True while the version that runs is about to be replaced. kstatus reads it.
+	// ConditionReconciling is True while a version runs but an upgrade is under way. kstatus reads it.
 	ConditionReconciling = "Reconciling"
 	// ConditionUpgradeHeld means that a newer version waits on approval, or on
 	// what its reason names.

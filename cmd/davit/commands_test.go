@@ -3,8 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http/httptest"
+	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -43,6 +47,7 @@ func scriptCommands(t *testing.T, kubeconfig string) map[string]func(*testscript
 	s := scripts{t, c, kubeconfig}
 	return map[string]func(*testscript.TestScript, bool, []string){
 		"apply": s.apply, "bundle": s.bundle, "eventually": s.eventually,
+		"corpus": s.corpus, "remedy": s.remedy,
 		"exits": exits, "get": s.get, "impersonate": s.impersonate, "namespace": s.namespace, "push": s.push, "registry": emptyRegistry,
 	}
 }
@@ -134,6 +139,43 @@ func (s scripts) bundle(ts *testscript.TestScript, _ bool, args []string) {
 	fixture.WriteTree(scriptTB{s.t, ts}, ts.MkAbs(args[0]), o)
 }
 
+// corpus ARCHIVE FROM TO [OLD=NEW...] copies a directory of the corpus, with text
+// replaced. Without the corpus, the script is skipped.
+func (s scripts) corpus(ts *testscript.TestScript, _ bool, args []string) {
+	from := os.DirFS(filepath.Join(fixture.Corpus(ts.Value(subtest{}).(testing.TB), args[0]), args[1]))
+	var pairs []string
+	for _, pair := range args[3:] {
+		pairs = append(pairs, strings.SplitN(pair, "=", 2)...)
+	}
+	files := map[string][]byte{}
+	ts.Check(fs.WalkDir(from, ".", func(path string, d fs.DirEntry, err error) error {
+		if err != nil || d.IsDir() {
+			return err
+		}
+		data, err := fs.ReadFile(from, path)
+		files[path] = []byte(strings.NewReplacer(pairs...).Replace(string(data)))
+		return err
+	}))
+	fixture.WriteFiles(scriptTB{s.t, ts}, ts.MkAbs(args[2]), files)
+}
+
+// subtest is the key of a script's own testing.TB.
+type subtest struct{}
+
+// remedy NAMESPACE/NAME runs the commands that a Subscription's conditions give.
+func (s scripts) remedy(ts *testscript.TestScript, _ bool, args []string) {
+	live := object(v1alpha1.SubscriptionKind, args[0])
+	ts.Check(s.client.Get(s.t.Context(), client.ObjectKeyFromObject(live), live))
+	commands := regexp.MustCompile("`davit ([^`]+)`").FindAllStringSubmatch(fmt.Sprint(live.Object["status"]), -1)
+	if len(commands) == 0 {
+		ts.Fatalf("no command in %v", live.Object["status"])
+	}
+	for _, command := range commands {
+		ts.Logf("%s", command[0])
+		ts.Check(ts.Exec("davit", strings.Fields(command[1])...))
+	}
+}
+
 // apply FILE creates or updates the objects in a file.
 func (s scripts) apply(ts *testscript.TestScript, _ bool, args []string) {
 	documents, err := manifest.Documents([]byte(ts.ReadFile(args[0])))
@@ -150,7 +192,7 @@ func (s scripts) namespace(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(s.client.Create(s.t.Context(), object("Namespace", args[0])))
 }
 
-// get KIND [NAMESPACE/][NAME] prints an object, or all in a namespace. Negated, it wants none.
+// get [APIVERSION/]KIND [NAMESPACE/][NAME] prints an object, or all in a namespace. Negated, it wants none.
 func (s scripts) get(ts *testscript.TestScript, negated bool, args []string) {
 	want := object(args[0], args[1])
 	var all unstructured.UnstructuredList
@@ -174,10 +216,13 @@ func (s scripts) get(ts *testscript.TestScript, negated bool, args []string) {
 func object(kind, key string) *unstructured.Unstructured {
 	u := &unstructured.Unstructured{}
 	u.SetKind(kind)
-	switch kind {
-	case "Namespace", "ConfigMap":
+	switch slash := strings.LastIndex(kind, "/"); {
+	case slash >= 0:
+		u.SetAPIVersion(kind[:slash])
+		u.SetKind(kind[slash+1:])
+	case kind == "Namespace", kind == "ConfigMap":
 		u.SetAPIVersion("v1")
-	case "OperatorGroup":
+	case kind == "OperatorGroup":
 		u.SetAPIVersion("operators.coreos.com/v1")
 	default:
 		u.SetAPIVersion("operators.coreos.com/v1alpha1")

@@ -60,6 +60,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("HOME", filepath.Join(env.WorkDir, "home"))
 			env.Setenv("KUBECONFIG", info.Kubeconfig)
 			env.Setenv("DAVIT", davit)
+			env.Values[subtest{}] = env.T()
 			env.Setenv("DEMO", demo)
 			env.Defer(func() { endSandboxes(t, davit, env) })
 			return nil

@@ -67,8 +67,9 @@ func TestKind09_ProgressingUntilItRuns(t *testing.T) {
 	for event := range events.ResultChan() {
 		switch sub := event.Object.(*subscription); {
 		case len(sub.Status.Conditions) == 0:
-		case sub.Status.InstalledCSV == v[2].Name() && rig.Is(sub, davit.ConditionReady):
+		case sub.Status.InstalledCSV == v[2].Name() && sub.Status.State == v1alpha1.SubscriptionStateAtLatest:
 			wantHealth(n, "at the head", sub, status.CurrentStatus)
+			rig.Want(n, "ready", rig.Is(sub, davit.ConditionReady), true)
 			return
 		default:
 			wantHealth(n, "on the way", sub, status.InProgressStatus)

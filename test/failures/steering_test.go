@@ -1,7 +1,7 @@
 package failures
 
 import (
-	"slices"
+	"fmt"
 	"testing"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -125,15 +125,24 @@ func TestKind05_DeadEnd(t *testing.T) {
 func TestKind05_TwoHeads(t *testing.T) {
 	t.Parallel()
 	v := fixture.Chain("forked", "1.0.0", "1.1.0", "1.2.0")
-	v[2].Replaces = "1.0.0"
 	n := shared.Namespace(t)
 	n.Catalog, n.CatalogNamespace = "own", n.Name
 	n.Group("own", n.Name)
-	n.Publish(v[0], fixture.Operator{Package: "unforked", Version: "1.0.0"})
-	n.Subscribe("forked")
+	n.Publish(v[0])
+	n.Subscribe("forked", rig.Channel("stable"))
 	n.AwaitLatest("forked", v[0].Name())
 
-	n.Publish(append(slices.Clone(v), fixture.Operator{Package: "unforked", Version: "1.0.0"})...)
+	index := `{"schema": "olm.package", "name": "forked", "defaultChannel": "sound"}
+{"schema": "olm.channel", "package": "forked", "name": "sound", "entries": [{"name": "forked.v1.0.0"}]}
+{"schema": "olm.channel", "package": "forked", "name": "stable", "entries": [{"name": "forked.v1.0.0"},
+ {"name": "forked.v1.1.0", "replaces": "forked.v1.0.0"}, {"name": "forked.v1.2.0", "replaces": "forked.v1.0.0"}]}`
+	for _, o := range v {
+		index += fmt.Sprintf(`{"schema": "olm.bundle", "package": "forked", "name": %q, "image": "registry.invalid/bundle",
+ "properties": [{"type": "olm.package", "value": {"packageName": "forked", "version": %q}}]}`, o.Name(), o.Version)
+	}
+	dir := t.TempDir()
+	fixture.WriteFiles(t, dir, map[string][]byte{"index.json": []byte(index)})
+	n.Upload(n.Catalog, dir)
 	sub := n.AwaitBlocked("forked", finding.CatalogContentDropped, v[1].Name(), v[2].Name())
 	rig.Want(n, "ready", rig.Is(sub, davit.ConditionReady), true)
 }

@@ -57,7 +57,7 @@ func (r *report) status() v1alpha1.SubscriptionStatus {
 		[]condition{holds(davit.ConditionObserved, "Observed", davit.ObservedMessage(r.Subscription)), r.ready(blocked), r.catalogsCondition()},
 		blockedConditions(blocked, stage),
 		r.progressConditions(blocked),
-		r.reconciling(blocked),
+		r.reconciling(status.State, blocked),
 		missing,
 		r.deprecationConditions(),
 	))
@@ -73,9 +73,10 @@ func (r *report) heldByNeighbour() bool {
 }
 
 // reconciling keeps kstatus from taking a stop between two hops for the end.
-func (r *report) reconciling(blocked *finding.Finding) []condition {
-	if blocked == nil && r.running() && (r.Awaits != nil || r.Plan != nil && r.Plan.State() != plan.Waiting) {
-		return []condition{holds(davit.ConditionReconciling, davit.ReasonInstalling, "upgrading from "+r.Operator.CSV.Name)}
+func (r *report) reconciling(state v1alpha1.SubscriptionState, blocked *finding.Finding) []condition {
+	held := r.Gated() || r.Plan != nil && r.Plan.State() == plan.Waiting
+	if r.running() && state != v1alpha1.SubscriptionStateAtLatest && blocked == nil && !held {
+		return []condition{holds(davit.ConditionReconciling, davit.ReasonInstalling, "an upgrade is under way")}
 	}
 	return nil
 }

@@ -47,7 +47,7 @@ func scriptCommands(t *testing.T, kubeconfig string) map[string]func(*testscript
 	s := scripts{t, c, kubeconfig}
 	return map[string]func(*testscript.TestScript, bool, []string){
 		"apply": s.apply, "bundle": s.bundle, "eventually": s.eventually,
-		"corpus": s.corpus, "remedy": s.remedy,
+		"corpus": s.corpus, "remedy": remedy,
 		"exits": exits, "get": s.get, "impersonate": s.impersonate, "namespace": s.namespace, "push": s.push, "registry": emptyRegistry,
 	}
 }
@@ -162,13 +162,11 @@ func (s scripts) corpus(ts *testscript.TestScript, _ bool, args []string) {
 // subtest is the key of a script's own testing.TB.
 type subtest struct{}
 
-// remedy NAMESPACE/NAME runs the commands that a Subscription's conditions give.
-func (s scripts) remedy(ts *testscript.TestScript, _ bool, args []string) {
-	live := object(v1alpha1.SubscriptionKind, args[0])
-	ts.Check(s.client.Get(s.t.Context(), client.ObjectKeyFromObject(live), live))
-	commands := regexp.MustCompile("`davit ([^`]+)`").FindAllStringSubmatch(fmt.Sprint(live.Object["status"]), -1)
+// remedy runs the commands that the last output gives.
+func remedy(ts *testscript.TestScript, _ bool, _ []string) {
+	commands := regexp.MustCompile("`davit ([^`]+)`").FindAllStringSubmatch(ts.ReadFile("stdout"), -1)
 	if len(commands) == 0 {
-		ts.Fatalf("no command in %v", live.Object["status"])
+		ts.Fatalf("the output gives no command")
 	}
 	for _, command := range commands {
 		ts.Logf("%s", command[0])

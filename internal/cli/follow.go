@@ -49,7 +49,8 @@ func (g *goal) judge(s status) (met bool, awaiting string, err error) {
 	switch {
 	case s.state == stateBlocked && s.ready && g.enough == g.sub.Status.InstalledCSV:
 		return true, "", nil
-	case s.state == stateBlocked && g.doubt && g.moving():
+	case s.state == stateBlocked && g.doubt && g.moving(),
+		s.state == stateBlocked && s.comingUp && s.plan == nil && g.enough == g.sub.Status.CurrentCSV:
 		return false, "", nil
 	case s.state == stateBlocked:
 		return false, "", refusal("%s in namespace %s is blocked: %s", pkg, namespace, s.message)

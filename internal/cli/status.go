@@ -25,6 +25,8 @@ type status struct {
 	reason, message string
 	// ready means that the installed version runs.
 	ready bool
+	// comingUp means that the current version is on its way to running, although a later one may be blocked.
+	comingUp bool
 	// plan is the InstallPlan that waits for approval, if one does. It may do
 	// so while the state is Blocked.
 	plan *corev1.ObjectReference
@@ -48,6 +50,8 @@ func statusOf(sub *subscription) status {
 	held, isHeld := get(davit.ConditionUpgradeHeld)
 
 	s := status{state: stateInstalling, reason: ready.Reason, message: ready.Message, ready: isReady}
+	_, unresolved := get(string(v1alpha1.SubscriptionResolutionFailed))
+	s.comingUp = unresolved && (ready.Reason == davit.ReasonInstalling || isReady && sub.Status.CurrentCSV != sub.Status.InstalledCSV)
 	if ready.Reason == davit.ReasonRequiresApproval || isHeld && held.Reason == davit.ReasonRequiresApproval {
 		s.plan = sub.Status.InstallPlanRef
 	}

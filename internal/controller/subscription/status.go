@@ -113,7 +113,7 @@ func (r *report) ready(blocked *finding.Finding) condition {
 	switch {
 	case r.running():
 		return holds(davit.ConditionReady, davit.ReasonRunning, r.Operator.CSV.Name+" is running")
-	case blocked != nil:
+	case blocked != nil && !r.comingUp():
 		return not(davit.ReasonBlocked, blocked.Error())
 	case r.Plan != nil && r.Plan.State() == plan.Waiting:
 		return not(davit.ReasonRequiresApproval, r.approvalMessage())
@@ -125,6 +125,17 @@ func (r *report) ready(blocked *finding.Finding) condition {
 		return not(davit.ReasonInstalling, r.Awaits.Message)
 	}
 	return not(davit.ReasonInstalling, "resolving")
+}
+
+// comingUp reports whether what is blocked is only the choice of a later version.
+func (r *report) comingUp() bool {
+	if r.Blocked == nil || r.Stage != planner.StageResolve || r.trouble != nil {
+		return false
+	}
+	if r.Plan != nil {
+		return r.Plan.State() == plan.Running && !r.Plan.Failed()
+	}
+	return r.starting != nil
 }
 
 func (r *report) planMessage() string {

@@ -1,0 +1,107 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/davit/davit/internal/sandbox/sandboxtest"
+)
+
+// Process is a manager that runs as a program of its own, so that it can be measured alone.
+type Process struct {
+	// Stop returns once it has ended. The end of the test calls it too.
+	Stop func()
+
+	tb      testing.TB
+	metrics string
+}
+
+// StartProcess runs bin/davit-manager, without its aggregated API, and returns once it serves metrics.
+func (h *Host) StartProcess(tb testing.TB) *Process {
+	tb.Helper()
+	program, err := sandboxtest.Program("davit-manager")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	urlFile := filepath.Join(tb.TempDir(), "url")
+	cmd := exec.Command(program, "--kubeconfig", h.Kubeconfig, "--cache-dir", h.Options.CacheDir, "--metrics-address", "127.0.0.1:0", "--metrics-url-file", urlFile)
+	if *managerLog {
+		cmd.Stderr = os.Stderr
+	}
+	if err := cmd.Start(); err != nil {
+		tb.Fatal(err)
+	}
+	p := &Process{tb: tb, Stop: sync.OnceFunc(func() {
+		if err := errors.Join(cmd.Process.Signal(os.Interrupt), cmd.Wait()); err != nil {
+			tb.Error("stopping the manager:", err)
+		}
+	})}
+	tb.Cleanup(p.Stop)
+	sandboxtest.Eventually(tb, "the manager's metrics", func() error {
+		url, err := os.ReadFile(urlFile)
+		if p.metrics = strings.TrimSpace(string(url)); err == nil && p.metrics == "" {
+			return errors.New("their URL is being written")
+		}
+		if err == nil {
+			_, err = p.scrape() // It fails until the cache is filled.
+		}
+		return err
+	})
+	return p
+}
+
+// Metrics are values by the text of their series.
+type Metrics map[string]float64
+
+// Metrics scrapes the manager.
+func (p *Process) Metrics() Metrics {
+	p.tb.Helper()
+	m, err := p.scrape()
+	if err != nil {
+		p.tb.Fatal("reading metrics:", err)
+	}
+	return m
+}
+
+func (p *Process) scrape() (Metrics, error) {
+	response, err := http.Get(p.metrics)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s: %s", response.Status, body)
+	}
+	m := Metrics{}
+	for line := range strings.SplitSeq(string(body), "\n") {
+		if i := strings.LastIndexByte(line, ' '); i > 0 && line[0] != '#' {
+			if m[line[:i]], err = strconv.ParseFloat(line[i+1:], 64); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return m, nil
+}
+
+// Sum adds up the series of a metric whose labels contain that text.
+func (m Metrics) Sum(name, labels string) (sum float64) {
+	for series, value := range m {
+		if metric, rest, _ := strings.Cut(series, "{"); metric == name && strings.Contains(rest, labels) {
+			sum += value
+		}
+	}
+	return sum
+}

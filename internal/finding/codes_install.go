@@ -8,8 +8,6 @@ const (
 	TooManyOperatorGroups Code = "TooManyOperatorGroups"
 	// InvalidOperatorGroup means that the group's targets make no sense.
 	InvalidOperatorGroup Code = "InvalidOperatorGroup"
-	// FeatureUnsupported means that a group or bundle uses a part of OLM that davit lacks.
-	FeatureUnsupported Code = "FeatureUnsupported"
 	// DuplicateSubscription means that another Subscription governs the package.
 	DuplicateSubscription Code = "DuplicateSubscription"
 	// CSVDeleted means that someone deleted the CSV and left its Subscription.

@@ -79,3 +79,23 @@ func TestPropertiesOfACSVWithAMalformedAnnotation(t *testing.T) {
 		t.Errorf("got %s, %v", properties, problem)
 	}
 }
+
+func TestPromote(t *testing.T) {
+	for _, c := range []struct{ in, name, from, want string }{
+		{"b>a a>gone", "a", "b", "b> a>b"},
+		{"b>a", "a", "b", "b>"},
+		{"c>b b>a a", "b", "c", "c>a b>c"},
+		{"c>b b>a a", "a", "c", "b> a>c"},
+		{"b>a a>b", "a", "b", "b>"},
+		{"b a>b", "a", "b", ""},
+		{"a", "b", "a", ""},
+	} {
+		var got []string
+		for _, edge := range Promote(csvs(strings.Fields(c.in)...), c.name, c.from) {
+			got = append(got, edge.CSV.Name+">"+edge.Replaces)
+		}
+		if strings.Join(got, " ") != c.want {
+			t.Errorf("%s over %s in %q: got %v, want %q", c.name, c.from, c.in, got, c.want)
+		}
+	}
+}

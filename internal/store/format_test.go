@@ -15,7 +15,9 @@ const (
 		`"csv":{"metadata":{"name":"shop.v1.0.0"},"spec":{"version":"1.0.0"}},` +
 		`"manifests":[{"group":"policy","version":"v1","kind":"PodDisruptionBudget","name":"budget","object":{"spec":{"minAvailable":1}}}]}`
 	record1 = `{"format":1,"namespace":"ns","package":"shop","revisions":[{"number":7,"csv":"shop.v1.0.0","version":"1.0.0","digest":"d",` +
-		`"replaces":"shop.v0.9.0","catalog":"c","catalogNamespace":"olm","channel":"stable","plan":"install-1","planUID":"u","time":"2026-01-02T03:04:05Z"}]}`
+		`"replaces":"shop.v0.9.0","catalog":"c","catalogNamespace":"olm","channel":"stable","plan":"install-1","planUID":"u","time":"2026-01-02T03:04:05Z",` +
+		`"action":"Rollback","undoes":{"csv":"shop.v2.0.0","version":"2.0.0"}}],` +
+		`"rejected":[{"csv":"shop.v2.0.0","version":"2.0.0","cause":"it crashes","automatic":true,"move":"m"}]}`
 )
 
 func open(t *testing.T, text, digestOf string) (*Content, error) {

@@ -98,6 +98,10 @@ func TestRealOperators(t *testing.T) {
 	t.Run("keycloak through every hop", func(t *testing.T) {
 		n := tenant(t)
 		n.Subscribe("keycloak-operator", rig.Channel("fast"), rig.Starting("keycloak-operator.v26.6.0"))
+		// Each hop has its own time.
+		for hop := range 7 {
+			rig.Await(n, "keycloak-operator", func(sub *subscription) bool { return sub.Status.InstallPlanGeneration > hop })
+		}
 		sub := n.AwaitLatest("keycloak-operator", "keycloak-operator.v26.7.1")
 		want(t, "plans made, one for each of 26.6.0 to 26.6.4, 26.7.0 and 26.7.1", sub.Status.InstallPlanGeneration, 7)
 		n.WantCSVs("keycloak-operator.v26.7.1")

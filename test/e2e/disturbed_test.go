@@ -136,7 +136,7 @@ func testSettled(t *testing.T, w *world) {
 
 	// A manager must also start with this in the cluster.
 	other := w.namespace(t)
-	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(byHand(other, app))
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(byHand(other, fixture.Operator{Package: "malformed", Version: "1.0.0"}))
 	n.Must(err)
 	n.Must(unstructured.SetNestedField(fields, "one", "spec", "version"))
 	other.Create(&unstructured.Unstructured{Object: fields})

@@ -13,8 +13,11 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -100,16 +103,19 @@ func saying(t v1alpha1.SubscriptionConditionType, message string) v1alpha1.Subsc
 }
 
 func (o *leftByOLM) plan(op fixture.Operator, phase v1alpha1.InstallPlanPhase, problem string) *v1alpha1.InstallPlan {
-	plan := &v1alpha1.InstallPlan{ObjectMeta: o.Meta("install-" + op.Package), Spec: v1alpha1.InstallPlanSpec{
-		ClusterServiceVersionNames: []string{op.Name()}, Approval: v1alpha1.ApprovalAutomatic, Approved: true,
+	return o.planOf(op.Name(), phase, problem, crdStep(op.CRD().Name))
+}
+
+func (o *leftByOLM) planOf(csv string, phase v1alpha1.InstallPlanPhase, problem string, steps ...*v1alpha1.Step) *v1alpha1.InstallPlan {
+	pkg, _, _ := strings.Cut(csv, ".")
+	plan := &v1alpha1.InstallPlan{ObjectMeta: o.Meta("install-" + pkg), Spec: v1alpha1.InstallPlanSpec{
+		ClusterServiceVersionNames: []string{csv}, Approval: v1alpha1.ApprovalAutomatic, Approved: true,
 	}}
 	if phase == v1alpha1.InstallPlanPhaseRequiresApproval {
 		plan.Spec.Approval, plan.Spec.Approved = v1alpha1.ApprovalManual, false
 	}
 	o.Create(plan)
-	plan.Status = v1alpha1.InstallPlanStatus{Phase: phase, CatalogSources: []string{"main"}, Plan: []*v1alpha1.Step{
-		{Resolving: op.Name(), Status: v1alpha1.StepStatusUnknown, Resource: v1alpha1.StepResource{Kind: "CustomResourceDefinition", Name: op.CRD().Name}},
-	}}
+	plan.Status = v1alpha1.InstallPlanStatus{Phase: phase, CatalogSources: []string{"main"}, Plan: steps}
 	if problem != "" {
 		plan.Status.Conditions = []v1alpha1.InstallPlanCondition{{
 			Type: v1alpha1.InstallPlanInstalled, Status: corev1.ConditionFalse, Reason: v1alpha1.InstallPlanReasonComponentFailed, Message: problem,
@@ -165,6 +171,27 @@ func (o *leftByOLM) pod(label, value, image string) *corev1.Pod {
 	return o.awaitPod(label, value)
 }
 
+// unpacker makes a Job as OLM does to read a bundle image.
+func (o *leftByOLM) unpacker(name, image string) {
+	rig.Await[corev1.ServiceAccount](o.Namespace, "default", nil)
+	o.Create(&batchv1.Job{ObjectMeta: o.Meta(name), Spec: batchv1.JobSpec{Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{
+		RestartPolicy: corev1.RestartPolicyNever, InitContainers: []corev1.Container{{Name: "pull", Image: image}},
+		Containers: []corev1.Container{{Name: "extract", Image: "registry.invalid/opm"}},
+	}}}})
+}
+
+// store creates a custom resource, once its CRD is served.
+func (o *leftByOLM) store(object *unstructured.Unstructured) {
+	sandboxtest.Eventually(o.TB, "the stored object", func() error { return o.Client.Create(o.Context(), object) })
+}
+
+func (o *leftByOLM) conversion(service string) *apiextensionsv1.CustomResourceConversion {
+	return &apiextensionsv1.CustomResourceConversion{Strategy: apiextensionsv1.WebhookConverter, Webhook: &apiextensionsv1.WebhookConversion{
+		ConversionReviewVersions: []string{"v1"},
+		ClientConfig:             &apiextensionsv1.WebhookClientConfig{Service: &apiextensionsv1.ServiceReference{Namespace: o.Name, Name: service}},
+	}}
+}
+
 // warn writes an Event as a kubelet would.
 func (o *leftByOLM) warn(pod *corev1.Pod, reason, message string) {
 	o.Create(&corev1.Event{
@@ -198,8 +225,7 @@ func (o *leftByOLM) want(pkg string, state diagnose.State, codes []finding.Code,
 	for _, f := range report.Items[0].Findings {
 		got = append(got, f.Code)
 	}
-	// An empty code stands for whichever the resolver chooses.
-	if len(report.Items) != 1 || report.Items[0].State != state || !slices.EqualFunc(got, codes, func(a, b finding.Code) bool { return a == b || b == "" }) {
+	if len(report.Items) != 1 || report.Items[0].State != state || !slices.Equal(got, codes) {
 		o.Errorf("want one item that is %s with %v, got %s", state, codes, data)
 	}
 	if failed := state == diagnose.Stuck || len(report.Problems) > 0; failed && (status != 1 || !strings.Contains(text, "Next: ")) || !failed && status != 0 {
@@ -211,6 +237,23 @@ func (o *leftByOLM) want(pkg string, state diagnose.State, codes []finding.Code,
 		}
 	}
 	return &report
+}
+
+// wantUnsaid requires that nothing in the namespace is explained with that text.
+func (o *leftByOLM) wantUnsaid(fragment string) {
+	o.Helper()
+	if text, _ := o.run(); strings.Contains(text, fragment) {
+		o.Errorf("the text has %q: %s", fragment, text)
+	}
+}
+
+func (o *leftByOLM) awaitSaid(fragment string) {
+	sandboxtest.Eventually(o.TB, fragment, func() error {
+		if text, _ := o.run(); !strings.Contains(text, fragment) {
+			return fmt.Errorf("explain says %s", text)
+		}
+		return nil
+	})
 }
 
 func (o *leftByOLM) wantStuck(pkg string, code finding.Code, fragments ...string) {

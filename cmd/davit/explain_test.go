@@ -28,7 +28,6 @@ import (
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/fixture"
 	"github.com/davit/davit/internal/sandbox/sandboxtest"
-	"github.com/davit/davit/internal/source/directory"
 	"github.com/davit/davit/internal/source/grpc/grpctest"
 	"github.com/davit/davit/test/rig"
 )
@@ -56,7 +55,9 @@ func TestExplainUnderOLM(t *testing.T) {
 	})
 
 	t.Run("namespaces", func(t *testing.T) {
-		for _, cases := range []map[string]func(*leftByOLM){fieldReports, resolutionFailures, installFailures, catalogRoutes} {
+		for _, cases := range []map[string]func(*leftByOLM){
+			fieldReports, realReports, resolutionFailures, catalogFailures, planFailures, installFailures, upgradeFailures, catalogRoutes,
+		} {
 			for name, test := range cases {
 				t.Run(name, func(t *testing.T) {
 					t.Parallel()
@@ -107,7 +108,8 @@ func pinned(o *leftByOLM) {
 
 func wantPinned(o *leftByOLM) {
 	o.Helper()
-	o.wantStuck("metrics", "", "metrics.v0.0.10", "dashboards", "5.12.0", "v4", "v5")
+	o.wantStuck("metrics", finding.DependencyNotFound, "metrics.v0.0.10", `dashboards in range "5.12.0"`, "follows channel v4", "only in channel v5",
+		"no upgrade edge", "delete subscription/dashboards csv/dashboards.v4.8.0")
 }
 
 // leftover makes the CRD of an earlier try, with an object, converting through a Service "webhook".
@@ -117,10 +119,7 @@ func leftover(o *leftByOLM, pkg string) fixture.Operator {
 		next := crd.Spec.Versions[0]
 		next.Name, next.Storage = "v2", false
 		crd.Spec.Versions = append(crd.Spec.Versions, next)
-		crd.Spec.Conversion = &apiextensionsv1.CustomResourceConversion{Strategy: apiextensionsv1.WebhookConverter, Webhook: &apiextensionsv1.WebhookConversion{
-			ConversionReviewVersions: []string{"v1"},
-			ClientConfig:             &apiextensionsv1.WebhookClientConfig{Service: &apiextensionsv1.ServiceReference{Namespace: o.Name, Name: "webhook"}},
-		}}
+		crd.Spec.Conversion = o.conversion("webhook")
 	}
 	o.Create(op.CRD())
 	o.offer(op)
@@ -133,12 +132,12 @@ var fieldReports = map[string]func(*leftByOLM){
 		profile := &unstructured.Unstructured{Object: map[string]any{"apiVersion": op.Group() + "/v1", "kind": "Widget"}}
 		profile.SetNamespace(o.Name)
 		profile.SetName("profile")
-		sandboxtest.Eventually(o.TB, "the stored object", func() error { return o.Client.Create(o.Context(), profile) })
+		o.store(profile)
 		problem := fmt.Sprintf(`error validating existing CRs against new CRD's schema for %q: conversion webhook for %s/v1, Kind=Widget failed: service "webhook" not found`, op.CRD().Name, op.Group())
 		o.csv(op, v1alpha1.CSVPhasePending, v1alpha1.CSVReasonRequirementsNotMet, "", v1alpha1.RequirementStatus{Kind: "ServiceAccount", Name: "tuning", Status: "NotPresent"})
 		o.subscribe("tuning", "stable", op.Name(), o.plan(op, v1alpha1.InstallPlanPhaseFailed, problem), saying(v1alpha1.SubscriptionInstallPlanFailed, problem))
 		o.wantStuck("tuning", finding.ConversionUnavailable,
-			"CustomResourceDefinition widgets.tuning.example.com", "Service "+o.Name+"/webhook: does not exist", "do not delete the CRD", "installplan/install-tuning")
+			"CustomResourceDefinition widgets.tuning.example.com", "Service "+o.Name+"/webhook: does not exist", "do not delete the CRD", "installplan install-tuning "+rerun)
 	},
 	"a successor pins a dependency in another channel": func(o *leftByOLM) {
 		pinned(o)
@@ -193,7 +192,7 @@ var resolutionFailures = map[string]func(*leftByOLM){
 		o.offer(shop1)
 		o.running(shop1)
 		o.subscribe("shop", "stable", "", nil, saying(v1alpha1.SubscriptionResolutionFailed, "exists and is not referenced by a subscription"))
-		o.wantStuck("shop", finding.CSVNotLinked, "delete csv shop.v1.0.0")
+		o.wantStuck("shop", finding.CSVNotLinked, "delete csv/shop.v1.0.0")
 	},
 	"a tenant may read little": func(o *leftByOLM) {
 		o.Create(&rbacv1.Role{ObjectMeta: o.Meta("tenant"), Rules: []rbacv1.PolicyRule{
@@ -218,12 +217,8 @@ var installFailures = map[string]func(*leftByOLM){
 		fixture.WriteFiles(o.TB, o.dir, map[string][]byte{"catalog.json": []byte(`{"schema":"olm.package","name":"shop","defaultChannel":"stable"}
 {"schema":"olm.channel","package":"shop","name":"stable","entries":[{"name":"shop.v1.0.0"}]}
 {"schema":"olm.bundle","package":"shop","name":"shop.v1.0.0","image":"` + image + `","properties":[{"type":"olm.package","value":{"packageName":"shop","version":"1.0.0"}}]}`)})
-		for name, image := range map[string]string{"ours": image, "theirs": "registry.invalid/other-bundle:missing"} {
-			o.Create(&batchv1.Job{ObjectMeta: o.Meta(name), Spec: batchv1.JobSpec{Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{
-				RestartPolicy: corev1.RestartPolicyNever, InitContainers: []corev1.Container{{Name: "pull", Image: image}},
-				Containers: []corev1.Container{{Name: "extract", Image: "registry.invalid/opm"}},
-			}}}})
-		}
+		o.unpacker("ours", image)
+		o.unpacker("theirs", "registry.invalid/other-bundle:missing")
 		pod := o.awaitPod(batchv1.JobNameLabel, "ours")
 		o.awaitPod(batchv1.JobNameLabel, "theirs")
 		o.warn(pod, "Failed", "Failed to pull image: toomanyrequests")
@@ -234,9 +229,7 @@ var installFailures = map[string]func(*leftByOLM){
 		rig.Await(o.Namespace, "ours", func(job *batchv1.Job) bool { return len(job.Status.Conditions) > 1 })
 		rig.AwaitGone[corev1.Pod](o.Namespace, pod.Name)
 		o.wantStuck("shop", finding.BundleUnpackFailed, "DeadlineExceeded", "toomanyrequests", "delete job,configmap ours")
-		if text, _ := o.run(); strings.Contains(text, "theirs") {
-			o.Errorf("another bundle's Job is blamed: %s", text)
-		}
+		o.wantUnsaid("theirs")
 	},
 	"a plan has failed": func(o *leftByOLM) {
 		o.offer(shop1)
@@ -262,7 +255,7 @@ var installFailures = map[string]func(*leftByOLM){
 			v1alpha1.RequirementStatus{Kind: "ServiceAccount", Name: "shop", Status: "PresentNotSatisfied", Dependents: []v1alpha1.DependentStatus{
 				{Status: "Satisfied", Message: "namespaced rule:A"}, {Status: "NotSatisfied", Message: "cluster rule:B"},
 			}})
-		o.wantStuck("shop", finding.RequirementsNotMet, "no Subscription", "install what provides stores.example.com", "ServiceAccount shop: lacks cluster rule:B")
+		o.wantStuck("shop", finding.RequirementsNotMet, "no Subscription", "install what provides stores.example.com", "ServiceAccount shop: has no role and binding for cluster rule:B")
 	},
 	"the group does not suit the CSV": func(o *leftByOLM) {
 		rig.Edit(o.Namespace, "group", func(g *operatorsv1.OperatorGroup) { g.Spec.TargetNamespaces = []string{"default"} })
@@ -313,10 +306,8 @@ var installFailures = map[string]func(*leftByOLM){
 // served is pinned, with the catalog on a gRPC server instead of --catalog.
 func served(o *leftByOLM) string {
 	pinned(o)
-	snapshot, err := directory.Load(o.Context(), o.dir, "")
-	o.Must(err)
 	o.flags = nil
-	return grpctest.Of(snapshot.Catalog).Serve(o.TB)
+	return grpctest.Of(o.load().Catalog).Serve(o.TB)
 }
 
 var catalogRoutes = map[string]func(*leftByOLM){
@@ -368,12 +359,7 @@ func noManagerRuns(o *leftByOLM) {
 		Service: &apiregistrationv1.ServiceReference{Namespace: o.Name, Name: "davit-api"},
 	}}
 	o.Create(api)
-	sandboxtest.Eventually(o.TB, "the API to be registered", func() error {
-		if text, _ := o.run(); !strings.Contains(text, "Service "+o.Name+"/davit-api: does not exist") {
-			return fmt.Errorf("explain says %s", text)
-		}
-		return nil
-	})
+	o.awaitSaid("Service " + o.Name + "/davit-api: does not exist")
 	o.Delete(api)
 
 	// OLM is back, and davit's old conditions no longer count.

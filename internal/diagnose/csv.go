@@ -2,11 +2,12 @@ package diagnose
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/davit/davit/internal/explain"
@@ -52,11 +53,11 @@ func (n *inquiry) examineCSV(op *operator) {
 			WithRemedy("check that the controllers which own those finalizers run"))
 		return
 	}
-	causes := n.csvCauses(csv)
+	causes := n.csvCauses(op, csv)
 	// The new CSV does not start before the old one has given way.
 	for _, old := range op.replaced {
 		if len(causes) == 0 && !op.succeeded() && old.Status.Phase != v1alpha1.CSVPhaseReplacing && old.Status.Phase != v1alpha1.CSVPhaseDeleting {
-			for _, cause := range n.csvCauses(old) {
+			for _, cause := range n.csvCauses(op, old) {
 				causes = append(causes, finding.New(cause.Code, self, "waits for the version that it replaces").Because(cause))
 			}
 		}
@@ -78,22 +79,25 @@ func (n *inquiry) examineCSV(op *operator) {
 	}
 }
 
-func (n *inquiry) csvCauses(csv *v1alpha1.ClusterServiceVersion) []*finding.Finding {
+func (n *inquiry) csvCauses(op *operator, csv *v1alpha1.ClusterServiceVersion) []*finding.Finding {
 	status := csv.Status
+	if cause := n.changedSelector(csv); cause != nil {
+		return []*finding.Finding{cause}
+	}
 	if explain.RollingOut(csv) || status.Phase == v1alpha1.CSVPhaseSucceeded || status.Phase == v1alpha1.CSVPhaseInstalling ||
 		status.Phase == v1alpha1.CSVPhaseInstallReady || status.Reason == v1alpha1.CSVReasonNeedsReinstall {
 		if causes := n.deploymentCauses(csv); len(causes) > 0 {
 			return causes
 		}
 	}
-	if cause := n.statusCause(csv); cause != nil {
+	if cause := n.statusCause(op, csv); cause != nil {
 		return []*finding.Finding{cause}
 	}
 	return nil
 }
 
 // statusCause goes behind the reason in the status of csv.
-func (n *inquiry) statusCause(csv *v1alpha1.ClusterServiceVersion) *finding.Finding {
+func (n *inquiry) statusCause(op *operator, csv *v1alpha1.ClusterServiceVersion) *finding.Finding {
 	self, status := ref(kindCSV, csv), csv.Status
 	var cause *finding.Finding
 	switch status.Reason {
@@ -107,9 +111,11 @@ func (n *inquiry) statusCause(csv *v1alpha1.ClusterServiceVersion) *finding.Find
 		}
 	case v1alpha1.CSVReasonInterOperatorGroupOwnerConflict, v1alpha1.CSVReasonCannotModifyStaticOperatorGroupProvidedAPIs:
 		cause = n.rivalGroup(csv)
+	case v1alpha1.CSVReasonOwnerConflict:
+		cause = n.rivalOwner(op, csv)
 	case v1alpha1.CSVReasonRequirementsNotMet:
-		if unmet := unmetRequirements(csv); len(unmet) > 0 {
-			return finding.New(finding.RequirementsNotMet, self, "is %s: its requirements are not met", status.Phase).Because(unmet...)
+		if causes := n.unmetRequirements(op, csv); len(causes) > 0 {
+			return finding.New(finding.RequirementsNotMet, self, "is %s: its requirements are not met", status.Phase).Because(causes...)
 		}
 	case v1alpha1.CSVReasonOperatorConditionNotUpgradeable:
 		return finding.New(finding.OperatorConditionNotUpgradeable, self, "may not replace %s: %s", csv.Spec.Replaces, status.Message).
@@ -159,31 +165,37 @@ func (n *inquiry) rivalGroup(csv *v1alpha1.ClusterServiceVersion) *finding.Findi
 	return n.group.Claim(csv, others)
 }
 
-func unmetRequirements(csv *v1alpha1.ClusterServiceVersion) []*finding.Finding {
-	var out []*finding.Finding
-	for _, r := range csv.Status.RequirementStatus {
-		if r.Status == v1alpha1.RequirementStatusReasonPresent || r.Status == "DeploymentFound" {
-			continue
-		}
-		f := finding.New(finding.RequirementsNotMet, r.Kind+" "+r.Name, "%s", strings.TrimSuffix(fmt.Sprintf("is %s: %s", r.Status, r.Message), ": "))
-		var lacking []string
-		for _, d := range r.Dependents {
-			if d.Status != v1alpha1.DependentStatusReasonSatisfied {
-				lacking = append(lacking, d.Message)
+// rivalOwner finds the CSV of the namespace that owns one of the same CRDs, or returns nil.
+func (n *inquiry) rivalOwner(op *operator, csv *v1alpha1.ClusterServiceVersion) *finding.Finding {
+	for _, other := range n.ns.CSVs {
+		for _, crd := range csv.Spec.CustomResourceDefinitions.Owned {
+			if !op.has(other.Name) && other.OwnsCRD(crd.Name) {
+				return finding.New(finding.OwnerConflict, "", "claims the CRD %s, which belongs to %s", crd.Name, ref(kindCSV, other)).
+					WithRemedy("remove one of the two, or install them in different namespaces")
 			}
 		}
-		if len(lacking) > 0 {
-			f.Message = "lacks " + finding.List(lacking)
-		}
-		switch {
-		case r.Kind == kindCSV:
-			f.Remedy = "upgrade Kubernetes, or choose a version of the operator that runs on this one"
-		case r.Kind == "ServiceAccount" || r.Kind == kindCRD && csv.OwnsCRD(r.Name):
-			f.Remedy = "restore what the bundle ships, which a CSV does not create by itself; or delete the CSV and any Subscription, and subscribe again"
-		default:
-			f.Remedy = "install what provides " + r.Name
-		}
-		out = append(out, f)
 	}
-	return out
+	return nil
+}
+
+// changedSelector compares instead of reading the status, which keeps changing while OLM loops. It may return nil.
+func (n *inquiry) changedSelector(csv *v1alpha1.ClusterServiceVersion) *finding.Finding {
+	if n.Manager != OLM || !slices.ContainsFunc(csv.Status.Conditions, failedToInstall) || csv.Status.Phase == v1alpha1.CSVPhaseSucceeded {
+		return nil
+	}
+	for _, d := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
+		w := n.Workloads[types.NamespacedName{Namespace: csv.Namespace, Name: d.Name}]
+		if w == nil || w.Deployment == nil || equality.Semantic.DeepEqual(w.Deployment.Spec.Selector, d.Spec.Selector) {
+			continue
+		}
+		return finding.New(finding.OperatorFailed, ref(kindCSV, csv), "fails again and again").Because(
+			finding.New(finding.OperatorFailed, ref("Deployment", w.Deployment), "has the selector %s, which cannot change to the CSV's %s",
+				metav1.FormatLabelSelector(w.Deployment.Spec.Selector), metav1.FormatLabelSelector(d.Spec.Selector)).
+				WithRemedy("run `kubectl -n %s delete deployment %s`; the operator stops until OLM has created it anew", csv.Namespace, d.Name))
+	}
+	return nil
+}
+
+func failedToInstall(c v1alpha1.ClusterServiceVersionCondition) bool {
+	return c.Reason == v1alpha1.CSVReasonComponentFailed
 }

@@ -12,6 +12,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/davit/davit/internal/catalog"
@@ -46,6 +47,8 @@ type Facts struct {
 	Workloads map[types.NamespacedName]*Workload
 	Services  map[types.NamespacedName]*Service
 	CRDs      map[string]*CRD
+	// Kinds are those that an API serves, for the APIs that troubled plans need.
+	Kinds map[schema.GroupVersion][]string
 	// Events are the warnings, and Unpackers OLM's unfinished unpack Jobs, by namespace.
 	Events    map[string][]corev1.Event
 	Unpackers map[string][]Unpacker
@@ -90,6 +93,17 @@ type Catalog struct {
 	Broken *finding.Finding
 	// Pods are those that OLM runs for it.
 	Pods []corev1.Pod
+	// Policies are the NetworkPolicies of its namespace, if a ready pod is not reached.
+	Policies []NetworkPolicy
+}
+
+// NetworkPolicy is the part of one that tells whose incoming traffic it restricts.
+type NetworkPolicy struct {
+	Metadata struct{ Name string }
+	Spec     struct {
+		PodSelector metav1.LabelSelector
+		PolicyTypes []string
+	}
 }
 
 // Workload is a Deployment, and what it has made if some of that is unavailable.
@@ -113,10 +127,13 @@ type Unpacker struct {
 	Pods []corev1.Pod
 }
 
-// CRD is the part of a CustomResourceDefinition that tells how it converts.
+// CRD is the part of a CustomResourceDefinition that tells how it stores and converts.
 type CRD struct {
 	Spec struct {
-		Versions   []struct{ Name string }
+		Versions []struct {
+			Name    string
+			Storage bool
+		}
 		Conversion struct {
 			Strategy string
 			Webhook  struct {
@@ -124,6 +141,17 @@ type CRD struct {
 			}
 		}
 	}
+	Status struct{ StoredVersions []string }
+}
+
+// storage returns the version in which objects are written.
+func (c *CRD) storage() string {
+	for _, v := range c.Spec.Versions {
+		if v.Storage {
+			return v.Name
+		}
+	}
+	return ""
 }
 
 // Converter returns the Service that converts the CRD's objects, if any is ever called.

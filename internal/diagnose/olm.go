@@ -30,16 +30,20 @@ func (n *inquiry) underOLM() {
 	spoilers := map[*operator]*finding.Finding{}
 	for _, op := range subscribed {
 		outcome := result.Outcomes[op.sub.Name]
-		spoilers[op] = n.unresolvable(op, subscribed, outcome.Failure)
+		spoilers[op] = n.unresolvable(op, subscribed, withoutMoves(outcome.Failure, subscribed))
 		op.add(Stuck, n.noGroup)
 		n.examineCatalogs(op)
 		op.add(Stuck, spoilers[op])
-		n.examineUnpacking(op, changesFor(op, result))
+		n.examineUnpacking(op, result)
+		earlier := len(finding.Blocking(op.Findings))
 		if !n.examinePlan(op) {
 			n.examineCSV(op)
 		}
+		if len(finding.Blocking(op.Findings)) > earlier {
+			op.add(Running, n.newerVersion(op))
+		}
 		if outcome.Held != nil {
-			op.add(heldState(outcome.Held.Code), outcome.Held)
+			op.add(heldState(outcome.Held.Code), withoutMoves(outcome.Held, subscribed))
 		}
 		// To OLM, the two CSVs of an upgrade that hangs are rivals.
 		if spoilers[op] == nil && len(op.replaced) > 0 && op.State == Stuck && failedToResolve(op) {
@@ -97,7 +101,7 @@ func (n *inquiry) unresolvable(op *operator, subscribed []*operator, failure *fi
 		return failure
 	case op.unlinked:
 		return finding.New(finding.CSVNotLinked, self, "its status does not name %s, which is of its package, so OLM takes that CSV for a rival", ref(kindCSV, op.csv)).
-			WithRemedy("run kubectl -n %s delete csv %s, which stops the operator until OLM has installed it again and keeps CRDs and custom resources", n.ns.Name, op.CSV)
+			WithRemedy("%s", op.startOver())
 	}
 	return nil
 }

@@ -61,6 +61,11 @@ func newInquiry(f *Facts, ns *Namespace) *inquiry {
 	case noGroup.Code != finding.NoTargetNamespaces || f.Selectable != nil:
 		n.noGroup = noGroup
 	}
+	if noGroup != nil && noGroup.Code == finding.NoOperatorGroup && len(ns.CSVs) > 0 {
+		if way := tenancy.Fitting(ns.Name, ns.CSVs...); way != "" {
+			noGroup.Remedy = "create one there " + way
+		}
+	}
 	return n
 }
 

@@ -3,10 +3,10 @@ package diagnose
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/davit/davit/internal/finding"
 )
@@ -31,6 +31,19 @@ func (ns *Namespace) PlannedCRDs() []string {
 	return names
 }
 
+// PlannedAPIs returns those that the remaining steps need, of plans that have met an error.
+func (ns *Namespace) PlannedAPIs() []schema.GroupVersion {
+	var apis []schema.GroupVersion
+	for _, sub := range ns.Subscriptions {
+		if plan := ns.planOf(sub); plan != nil && planProblem(plan) != "" {
+			for _, step := range pendingSteps(plan) {
+				apis = append(apis, kindOf(step).GroupVersion())
+			}
+		}
+	}
+	return apis
+}
+
 func plannedCRDs(plan *v1alpha1.InstallPlan) []string {
 	var names []string
 	for _, step := range plan.Status.Plan {
@@ -47,10 +60,13 @@ func (n *inquiry) examinePlan(op *operator) bool {
 	if plan == nil {
 		// The plan may be unreadable, but the Subscription repeats its gist.
 		c, failed := holds(op.sub, v1alpha1.SubscriptionInstallPlanFailed)
-		if at := op.sub.Status.InstallPlanRef; failed && at != nil {
-			op.add(Stuck, n.failedPlan(op, at.Name, c.Message, nil))
-		} else if c, pending := holds(op.sub, v1alpha1.SubscriptionInstallPlanPending); pending && at != nil && c.Reason == string(v1alpha1.InstallPlanPhaseRequiresApproval) {
-			n.awaitApproval(op, at.Name, []string{op.sub.Status.CurrentCSV})
+		if op.planName() == "" {
+			return false
+		}
+		if failed {
+			op.add(Stuck, n.failedPlan(op, c.Message, nil))
+		} else if c, pending := holds(op.sub, v1alpha1.SubscriptionInstallPlanPending); pending && c.Reason == string(v1alpha1.InstallPlanPhaseRequiresApproval) {
+			n.awaitApproval(op, op.planName(), []string{op.sub.Status.CurrentCSV})
 		}
 		return failed
 	}
@@ -66,12 +82,13 @@ func (n *inquiry) examinePlan(op *operator) bool {
 	case phase == v1alpha1.InstallPlanPhaseComplete:
 		return false
 	case phase == v1alpha1.InstallPlanPhaseFailed:
-		op.add(Stuck, n.failedPlan(op, plan.Name, problem, plan))
+		op.add(Stuck, n.failedPlan(op, problem, plan))
 	case !plan.Spec.Approved && plan.Spec.Approval == v1alpha1.ApprovalManual:
 		n.awaitApproval(op, plan.Name, plan.Spec.ClusterServiceVersionNames)
 		return false
 	case problem != "" && n.noGroup == nil:
-		op.add(Stuck, n.stepFailure(op, finding.New(finding.StepFailed, object, "is being retried"), problem, plan))
+		f, _ := n.troubledPlan(op, "is being retried", problem, plan)
+		op.add(Stuck, f)
 	case n.noGroup == nil:
 		n.await(op, *cmp.Or(plan.Status.StartTime, &plan.CreationTimestamp), finding.New(finding.NoProgress, object, "is installing %s", finding.List(plan.Spec.ClusterServiceVersionNames)).
 			WithRemedy("check that OLM's catalog-operator runs, and read its log"))
@@ -80,48 +97,47 @@ func (n *inquiry) examinePlan(op *operator) bool {
 }
 
 func planProblem(plan *v1alpha1.InstallPlan) string {
+	// While a failed plan runs again, its condition still has the earlier error.
 	for _, c := range plan.Status.Conditions {
-		if c.Type == v1alpha1.InstallPlanInstalled && c.Status == corev1.ConditionFalse && c.Message != "" {
-			return c.Message
+		if c.Type == v1alpha1.InstallPlanInstalled && c.Status == corev1.ConditionFalse {
+			return cmp.Or(plan.Status.Message, c.Message)
 		}
 	}
 	return plan.Status.Message
 }
 
 // failedPlan tells of a plan that OLM has given up on. plan is nil if it was not read.
-func (n *inquiry) failedPlan(op *operator, name, problem string, plan *v1alpha1.InstallPlan) *finding.Finding {
-	f := finding.New(finding.StepFailed, finding.Ref(v1alpha1.InstallPlanKind, n.ns.Name, name), "has failed, and OLM does not try it again")
-	// OLM plans anew only for a Subscription whose current CSV is absent.
-	f.Remedy = "then have OLM plan anew: kubectl -n " + n.ns.Name + " delete installplan " + name
-	if op.csv != nil && !op.succeeded() && op.CSV == op.sub.Status.CurrentCSV {
-		f.WithRemedy("then have OLM plan anew: kubectl -n %s delete csv/%s installplan/%s", n.ns.Name, op.CSV, name)
+func (n *inquiry) failedPlan(op *operator, problem string, plan *v1alpha1.InstallPlan) *finding.Finding {
+	f, fault := n.troubledPlan(op, "has failed, and OLM does not try it again", problem, plan)
+	const other = "change the Subscription's channel or startingCSV, or wait for a corrected bundle, and then "
+	switch fault {
+	case inBundle:
+		return f.WithRemedy("this plan cannot succeed: %s%s", other, op.startOver())
+	case inEither:
+		return f.WithRemedy("then %s; if the fault is the bundle's, %s%s", op.rerun(), other, op.startOver())
+	default:
+		return f.WithRemedy("to have OLM go on with the plan, %s", op.rerun())
 	}
-	return n.stepFailure(op, f, problem, plan)
 }
 
-// stepFailure puts below f the cause of what OLM says, or else its words.
-func (n *inquiry) stepFailure(op *operator, f *finding.Finding, problem string, plan *v1alpha1.InstallPlan) *finding.Finding {
-	crds := CRDsOf(op.csv)
+// troubledPlan returns a finding with the code of its first cause, and where the worst of them lies.
+func (n *inquiry) troubledPlan(op *operator, message, problem string, plan *v1alpha1.InstallPlan) (*finding.Finding, place) {
+	s := stumble{Facts: n.Facts, problem: problem, crds: CRDsOf(op.csv)}
 	if plan != nil {
-		crds = append(crds, plannedCRDs(plan)...)
+		s.pending, s.crds = pendingSteps(plan), append(s.crds, plannedCRDs(plan)...)
 	}
-	// A dead webhook of a CRD that OLM did not stumble over is not this cause.
-	crds = slices.DeleteFunc(crds, func(name string) bool {
-		_, group, _ := strings.Cut(name, ".")
-		return !strings.Contains(problem, "conversion webhook") || !strings.Contains(problem, group)
-	})
-	if dead := n.deadConversions(crds); len(dead) > 0 {
-		f.Code = dead[0].Code
-		f.Message += ": it cannot read the existing custom resources to check them"
-		return f.Because(dead...)
+	causes, worst := s.causes(), inCluster
+	f := finding.New(causes[0].Code, finding.Ref(v1alpha1.InstallPlanKind, n.ns.Name, op.planName()), "%s", message)
+	for _, cause := range causes {
+		f.Because(cause.Finding)
+		worst = max(worst, cause.place)
 	}
-	return f.Because(finding.New(finding.Evidence, "", "OLM says: %s", cmp.Or(problem, "nothing")).
-		WithRemedy("remove that cause, or choose a version that does not meet it; deleting a CRD would delete its custom resources"))
+	return f, worst
 }
 
 func (n *inquiry) awaitApproval(op *operator, plan string, csvs []string) {
 	f := finding.New(finding.RequiresApproval, finding.Ref(v1alpha1.InstallPlanKind, n.ns.Name, plan), "awaits approval to install %s", finding.List(csvs)).
-		WithRemedy(`run kubectl -n %s patch installplan %s --type merge -p '{"spec":{"approved":true}}'`, n.ns.Name, plan)
+		WithRemedy("run `kubectl -n %s patch installplan %s --type merge -p '{\"spec\":{\"approved\":true}}'`", n.ns.Name, plan)
 	var manual []string
 	for _, sub := range n.ns.Subscriptions {
 		if sub.Spec != nil && sub.GetInstallPlanApproval() == v1alpha1.ApprovalManual {

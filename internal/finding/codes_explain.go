@@ -14,6 +14,8 @@ const (
 	CSVNotLinked Code = "CSVNotLinked"
 	// BlockedByNeighbour means that OLM resolves nothing in a namespace because of another Subscription there.
 	BlockedByNeighbour Code = "BlockedByNeighbour"
+	// NewerVersionWaits warns of a version that OLM does not take while an earlier one has not succeeded.
+	NewerVersionWaits Code = "NewerVersionWaits"
 	// ResolutionFailed passes on OLM's own message, where no cause for it was found.
 	ResolutionFailed Code = "ResolutionFailed"
 	// BundleUnpackFailed means that OLM's Job cannot unpack a bundle image.

@@ -12,6 +12,7 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/davit/davit/internal/catalog"
@@ -140,6 +141,12 @@ func (r *reader) readCatalog(ctx context.Context, at types.NamespacedName, sourc
 	switch {
 	case c.Down():
 		r.readServer(ctx, c)
+		if c.ReadyPod() != nil {
+			kind := schema.GroupVersionKind{Group: "networking.k8s.io", Version: "v1", Kind: "NetworkPolicy"}
+			policies, err := kube.Of[diagnose.NetworkPolicy](r.Client, kind, "networkpolicies").List(ctx, kube.Query{Namespace: at.Namespace})
+			c.Policies = values(policies)
+			r.ok(err, "NetworkPolicies", at.Namespace)
+		}
 		if c.Index == nil && source.Spec.ConfigMap != "" {
 			_ = r.readConfigMap(ctx, c) // It may tell why. That the catalog is down is reported anyway.
 		}

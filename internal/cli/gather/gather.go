@@ -12,6 +12,7 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	davit "github.com/davit/davit/api/v1alpha1"
@@ -98,7 +99,8 @@ func (found *Found) Facts(ctx context.Context, o Options) (*diagnose.Facts, erro
 		Facts: &diagnose.Facts{
 			Now: time.Now(), Namespaces: found.Namespaces, Unread: found.unread,
 			Workloads: map[types.NamespacedName]*diagnose.Workload{}, Services: map[types.NamespacedName]*diagnose.Service{},
-			CRDs: map[string]*diagnose.CRD{}, Events: map[string][]corev1.Event{}, Unpackers: map[string][]diagnose.Unpacker{},
+			CRDs: map[string]*diagnose.CRD{}, Kinds: map[schema.GroupVersion][]string{},
+			Events: map[string][]corev1.Event{}, Unpackers: map[string][]diagnose.Unpacker{},
 		},
 		sources: map[string][]*v1alpha1.CatalogSource{}, catalogs: map[types.NamespacedName]*diagnose.Catalog{}, used: map[string]bool{},
 	}
@@ -132,11 +134,23 @@ func (r *reader) readForOLM(ctx context.Context, ns *diagnose.Namespace) {
 	var err error
 	ns.Plans, err = r.Client.InstallPlans.List(ctx, kube.Query{Namespace: ns.Name})
 	r.ok(err, "InstallPlans", ns.Name)
+	for _, api := range ns.PlannedAPIs() {
+		r.readKinds(ctx, api)
+	}
 	r.readCatalogs(ctx, ns)
 	if ns.Unpacking() {
 		for _, namespace := range ns.CatalogNamespaces() {
 			r.readUnpackers(ctx, namespace)
 		}
+	}
+}
+
+func (r *reader) readKinds(ctx context.Context, api schema.GroupVersion) {
+	if _, read := r.Kinds[api]; read || api.Version == "" {
+		return
+	}
+	if kinds, err := r.Client.Kinds(ctx, api); apierrors.IsNotFound(err) || r.ok(err, "the kinds of "+api.String(), "") {
+		r.Kinds[api] = kinds
 	}
 }
 

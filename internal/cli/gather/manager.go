@@ -25,7 +25,7 @@ const olmControllers = "app in (olm-operator, catalog-operator)"
 // Otherwise davit's conditions count, unless OLM has been started again.
 func (r *reader) readManager(ctx context.Context) {
 	r.Manager = diagnose.Davit
-	err := r.Client.Discover(ctx, catalogs.GroupVersion)
+	_, err := r.Client.Kinds(ctx, catalogs.GroupVersion)
 	if err == nil {
 		return
 	}

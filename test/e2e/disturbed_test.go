@@ -151,7 +151,9 @@ func testSettled(t *testing.T, w *world) {
 }
 
 func testFewWrites(t *testing.T, w *world) {
-	const limit = 35
+	// OLM's API asks for 26 objects, labels and Events here, and for a status on each of
+	// four. davit adds the stored bundle and the record. A slow machine shows more progress.
+	const objects, statuses = 28, 12
 	o := fixture.Operator{Package: "counted", Version: "1.0.0"}
 	n := w.tenant(t, o)
 	// The group's own writes are not the install's.
@@ -162,7 +164,9 @@ func testFewWrites(t *testing.T, w *world) {
 	mark := w.writes.mark()
 	n.Subscribe("counted")
 	awaitIndex(n, n.AwaitLatest("counted", o.Name()))
-	if writes := w.writes.since(mark); len(writes) > limit || len(writes) == 0 {
+	writes := w.writes.since(mark)
+	others := slices.DeleteFunc(slices.Clone(writes), func(line string) bool { return strings.HasSuffix(line, "/status") })
+	if len(others) > objects || len(writes)-len(others) > statuses || len(writes) == 0 {
 		t.Errorf("%d writes:\n%s", len(writes), strings.Join(writes, "\n"))
 	}
 }

@@ -167,6 +167,9 @@ func (c *Controller) report(ctx context.Context, state *planner.State, v *planne
 	var err error
 	sub := v.Subscription.DeepCopy()
 	if sub.Status = r.status(); !equality.Semantic.DeepEqual(sub.Status, v.Subscription.Status) {
+		if quiet := progressWaits(v.Subscription.Status, sub.Status, now); quiet > 0 {
+			return quiet, nil
+		}
 		sub.Status.LastUpdated = r.now
 		if err = c.Cached.Status().Update(ctx, sub); err == nil {
 			c.announce(v.Subscription, sub)

@@ -43,6 +43,24 @@ func quietFor(state *planner.State, v *planner.Verdict, now time.Time) time.Dura
 	return max(0, v.Awaits.Fetching.Add(wait).Sub(now))
 }
 
+// progressWaits returns how long a status may go unwritten that only tells how
+// far the same plan has come. Most installs are done by then.
+func progressWaits(old, next v1alpha1.SubscriptionStatus, now time.Time) time.Duration {
+	installing := func(s v1alpha1.SubscriptionStatus) bool {
+		return s.GetCondition(davit.ConditionReady).Reason == davit.ReasonInstalling && !isTrue(s, davit.ConditionBlocked) && s.InstallPlanRef != nil
+	}
+	if !installing(old) || !installing(next) || old.InstallPlanRef.UID != next.InstallPlanRef.UID ||
+		old.GetCondition(davit.ConditionObserved).Message != next.GetCondition(davit.ConditionObserved).Message {
+		return 0
+	}
+	// lastUpdated has whole seconds, so this is between a half and one and a half.
+	const pause = 1500 * time.Millisecond
+	if left := old.LastUpdated.Add(pause).Sub(now); left <= pause {
+		return max(0, left)
+	}
+	return 0 // Another clock wrote it.
+}
+
 // reloading reports whether an earlier process had loaded c, and this one has not yet.
 func reloading(c planner.Catalog) bool {
 	return c.Loading() && connection(c.Source) != "" && connection(c.Source) != stateConnecting

@@ -54,6 +54,13 @@ const (
 	// ConditionUpgradeHeld means that a newer version waits on approval, or on
 	// what its reason names.
 	ConditionUpgradeHeld = "UpgradeHeld"
+	// ConditionDrifted names the fields of the operator's Deployments that were edited by hand.
+	ConditionDrifted = "Drifted"
+	// ConditionCannotHeal means that a deleted object is not restored, or would
+	// not be. Its reason is a finding's code.
+	ConditionCannotHeal = "CannotHeal"
+	// ConditionRetrying has the last error that kept davit from planning. Its reason is ReasonAPIError.
+	ConditionRetrying = "Retrying"
 )
 
 // Reasons of the Ready condition. While it is False its message says what is awaited.
@@ -64,6 +71,9 @@ const (
 	// ReasonRequiresApproval is also a reason of UpgradeHeld.
 	ReasonRequiresApproval = "RequiresApproval"
 )
+
+// ReasonAPIError is the reason of the Retrying condition.
+const ReasonAPIError = "APIError"
 
 // ObservedMessage is the message of the Observed condition of a status that
 // describes this Subscription as it is now. The Subscription CRD has no

@@ -74,6 +74,9 @@ func (n *inquiry) takeConditions(op *operator) string {
 	if n.Silence != nil {
 		waiting = Stuck
 	}
+	if c, is := holds(sub, davit.ConditionRetrying); is {
+		op.add(waiting, finding.New(finding.InProgress, "", "trying again after an error: %s", c.Message))
+	}
 	if observed, _ := holds(sub, davit.ConditionObserved); observed.Message != davit.ObservedMessage(sub) && sub.Spec != nil {
 		op.add(waiting, finding.New(finding.NotObserved, ref(kindSubscription, sub), "davit-manager has not read this version of it"))
 		return ""
@@ -99,6 +102,11 @@ func (n *inquiry) takeConditions(op *operator) string {
 	if c, unhealthy := holds(sub, v1alpha1.SubscriptionCatalogSourcesUnhealthy); unhealthy && !isBlocked {
 		c.Reason = string(finding.CatalogUnavailable)
 		op.add(Running, fromCondition(c))
+	}
+	for _, t := range []v1alpha1.SubscriptionConditionType{davit.ConditionCannotHeal, davit.ConditionDrifted} {
+		if c, is := holds(sub, t); is && !strings.Contains(blocked.Message, fromCondition(c).Message) {
+			op.add(Running, fromCondition(c))
+		}
 	}
 	return blocked.Message
 }

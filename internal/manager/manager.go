@@ -17,6 +17,7 @@ import (
 
 	"github.com/davit/davit/internal/apply"
 	"github.com/davit/davit/internal/cluster"
+	"github.com/davit/davit/internal/controller/heal"
 	"github.com/davit/davit/internal/metrics"
 	"github.com/davit/davit/internal/source"
 	"github.com/davit/davit/internal/store"
@@ -103,6 +104,7 @@ type parts struct {
 	writer         apply.Writer
 	store          *store.Store
 	inspector      *cluster.Inspector
+	notices        heal.Notices
 }
 
 func setup(ctx context.Context, mgr manager.Manager, direct client.Client, open endpoints, o Options) error {

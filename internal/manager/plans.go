@@ -6,6 +6,7 @@ import (
 
 	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/controller/collector"
+	"github.com/davit/davit/internal/controller/heal"
 	"github.com/davit/davit/internal/controller/installplan"
 	"github.com/davit/davit/internal/controller/subscription"
 	"github.com/davit/davit/internal/fetch"
@@ -17,8 +18,9 @@ func (p *parts) setupPlans(ctx context.Context) error {
 	plans := &planner.Planner{
 		Cached: p.cached, Sources: p.sources, Fetcher: fetch.New(ctx), Store: p.store, Inspector: p.inspector, Counters: p.counters, GlobalNamespace: p.GlobalNamespace,
 	}
+	adopter := heal.NewAdopter(p.writer, p.store, plans.Fetcher, p.events)
 	return errors.Join(
-		(&subscription.Controller{Cached: p.cached, Direct: p.direct, Planner: plans, Events: p.events}).Setup(p.mgr),
+		(&subscription.Controller{Cached: p.cached, Direct: p.direct, Planner: plans, Events: p.events, Adopter: adopter, Notices: &p.notices}).Setup(p.mgr),
 		(&installplan.Controller{Cached: p.cached, Writer: p.writer, Store: p.store, Inspector: p.inspector, Events: p.events, Counters: p.counters}).Setup(p.mgr),
 		(&collector.Controller{Direct: p.direct, Store: p.store}).Setup(p.mgr),
 		apiserver.Setup(p.mgr, apiserver.Options{

@@ -200,10 +200,7 @@ func (r *round) findStale() {
 func (r *round) survey() {
 	s := r.state
 	governing := installed.Governing(s.Subscriptions)
-	links := s.Operators.Link(governing, func(sub *v1alpha1.Subscription, csv string) bool {
-		pkg := s.Subscribed(sub)
-		return pkg != nil && pkg.Bundle(csv) != nil
-	})
+	links, doubts := s.Links()
 	for i := range s.Subscriptions {
 		sub := &s.Subscriptions[i]
 		if sub.Spec == nil || sub.DeletionTimestamp != nil {
@@ -225,6 +222,9 @@ func (r *round) survey() {
 	for _, pkg := range slices.Sorted(maps.Keys(r.governing)) {
 		v := r.governing[pkg]
 		if v.Plan = r.runningPlan(pkg); v.Plan != nil {
+			continue
+		}
+		if v.Blocked = doubts[v.Subscription.Name]; v.Blocked != nil {
 			continue
 		}
 		if v.Blocked = r.deletedCSV(v); v.Blocked != nil {

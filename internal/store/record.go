@@ -49,7 +49,7 @@ type Rejection struct {
 	Move string `json:"move,omitempty"`
 }
 
-// Revision is one bundle that a plan installed.
+// Revision is one bundle that a plan installed, or that was found running.
 type Revision struct {
 	// Number counts from 1, and is never used twice.
 	Number           int         `json:"number"`
@@ -64,6 +64,8 @@ type Revision struct {
 	PlanUID          types.UID   `json:"planUID"`
 	Time             metav1.Time `json:"time"`
 
+	// CSVUID ties the revision to the object that was installed or adopted.
+	CSVUID types.UID       `json:"csvUID,omitempty"`
 	Action catalogs.Action `json:"action,omitempty"`
 	// Undoes is set on a rollback, unless it only went along with another.
 	Undoes *Rejection `json:"undoes,omitempty"`
@@ -122,7 +124,7 @@ func (s *Store) Record(ctx context.Context, namespace, pkg string) (*Record, err
 // changes nothing.
 func (s *Store) Append(ctx context.Context, namespace, pkg string, revision Revision) error {
 	record, secret, err := s.record(ctx, namespace, pkg)
-	if err != nil || record.Latest().PlanUID == revision.PlanUID {
+	if err != nil || revision.PlanUID != "" && record.Latest().PlanUID == revision.PlanUID {
 		return err
 	}
 	record.add(revision)

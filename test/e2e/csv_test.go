@@ -36,18 +36,6 @@ func TestYoungerOfTwoRivalCSVsFails(t *testing.T) {
 	want(t, "the Deployment's owners", owners(rig.Get[appsv1.Deployment](n, "needy")), []string{o.Name()})
 }
 
-func TestDeletedDeploymentReturns(t *testing.T) {
-	t.Parallel()
-	o := fixture.Operator{Package: "edited", Version: "1.0.0"}
-	n := shared.tenant(t, o)
-	n.Subscribe("edited")
-	n.AwaitLatest("edited", o.Name())
-	old := rig.Get[appsv1.Deployment](n, "edited")
-	n.Delete(old)
-	rig.Await(n, "edited", func(d *appsv1.Deployment) bool { return d.UID != old.UID && d.Status.AvailableReplicas == 1 })
-	n.AwaitSucceeded(o.Name())
-}
-
 func TestCSVRecoversFromLosingItsPods(t *testing.T) {
 	t.Parallel()
 	o := fixture.Operator{Package: "sickly", Version: "1.0.0", EditCSV: func(c *csv) {

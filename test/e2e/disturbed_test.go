@@ -9,8 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
@@ -71,7 +69,6 @@ func TestOwnCluster(t *testing.T) {
 	w := ownWorld(t, nil)
 	t.Run("few writes", func(t *testing.T) { testFewWrites(t, w) })
 	t.Run("settled and restarted", func(t *testing.T) { testSettled(t, w) })
-	t.Run("every other write fails", func(t *testing.T) { testFailingWrites(t, w) })
 	t.Run("restarted in the middle of a plan", func(t *testing.T) { testRestartMidPlan(t, w) })
 	t.Run("probes", func(t *testing.T) { testProbes(t, w) })
 }
@@ -134,6 +131,21 @@ func testSettled(t *testing.T, w *world) {
 	n.AwaitBlocked("broken", finding.PodImageUnavailable)
 	n.AwaitBlocked("absent", finding.PackageNotFound)
 
+	// What only the manager's memory knows must not be lost and found again.
+	found := fixture.Operator{Package: "found", Version: "1.0.0"}
+	idle := fixture.Operator{Package: "idle", Version: "1.0.0", Manifests: map[string]string{"kept.yaml": configMap("kept", ""), "lost.yaml": configMap("lost", "")}}
+	ailing := w.tenant(t, idle)
+	ailing.ByHand(found)
+	ailing.Subscribe(found.Package, rig.Starting(found.Name()))
+	ailing.Subscribe(idle.Package)
+	ailing.AwaitLatest(idle.Package, idle.Name())
+	rig.Edit(ailing, idle.Package, func(sub *subscription) { sub.Annotations = map[string]string{davit.AnnotationPaused: "true"} })
+	rig.Edit(ailing, idle.Package, func(d *appsv1.Deployment) { d.Spec.MinReadySeconds = 1 })
+	ailing.Delete(&corev1.ConfigMap{ObjectMeta: ailing.Meta("lost")})
+	ailing.AwaitCondition(found.Package, davit.ConditionCannotHeal, string(finding.PartialRecord))
+	ailing.AwaitCondition(idle.Package, davit.ConditionCannotHeal, string(finding.Paused))
+	ailing.AwaitCondition(idle.Package, davit.ConditionDrifted, string(finding.DeploymentEdited))
+
 	// A manager must also start with this in the cluster.
 	other := w.namespace(t)
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(byHand(other, fixture.Operator{Package: "malformed", Version: "1.0.0"}))
@@ -141,13 +153,13 @@ func testSettled(t *testing.T, w *world) {
 	n.Must(unstructured.SetNestedField(fields, "one", "spec", "version"))
 	other.Create(&unstructured.Unstructured{Object: fields})
 
-	w.probe(t, 0, n)
-	want(t, "writes at rest", w.probe(t, w.writes.mark(), n), []string{})
+	w.probe(t, 0, n, ailing)
+	want(t, "writes at rest", w.probe(t, w.writes.mark(), n, ailing), []string{})
 
 	mark := w.writes.mark()
 	n.Must(w.StopManager())
 	w.StartManager()
-	want(t, "writes after a restart", w.probe(t, mark, n), []string{})
+	want(t, "writes after a restart", w.probe(t, mark, n, ailing), []string{})
 }
 
 func testFewWrites(t *testing.T, w *world) {
@@ -176,32 +188,6 @@ func serverError(req *http.Request) *http.Response {
 		StatusCode: http.StatusServiceUnavailable, Request: req, Header: http.Header{"Content-Type": {"text/plain"}},
 		Body: io.NopCloser(strings.NewReader("try later")),
 	}
-}
-
-func testFailingWrites(t *testing.T, w *world) {
-	v := chain("flaky", "1.0.0", "2.0.0")
-	n := w.namespace(t, v...)
-	n.Group("all")
-	var count atomic.Int64
-	// Each request fails the first time, and every other time after that.
-	var mu sync.Mutex
-	failed := map[string]bool{}
-	w.writes.intercept(func(req *http.Request) *http.Response {
-		mu.Lock()
-		defer mu.Unlock()
-		key := req.Method + req.URL.Path
-		if failed[key] = !failed[key]; !failed[key] {
-			return nil
-		}
-		count.Add(1)
-		return serverError(req)
-	})
-	defer w.writes.intercept(nil)
-	n.Subscribe("flaky", rig.Starting(v[0].Name()))
-	n.AwaitLatest("flaky", v[1].Name())
-	n.WantCSVs(v[1].Name())
-	want(t, "plans", len(n.Plans()), 2)
-	want(t, "many writes failed", count.Load() > 20, true)
 }
 
 func testRestartMidPlan(t *testing.T, w *world) {

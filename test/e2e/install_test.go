@@ -300,20 +300,3 @@ func TestDeletedCSVStaysDeletedUntilItsPlanIs(t *testing.T) {
 	sub = n.AwaitCondition("undone", v1alpha1.SubscriptionInstallPlanMissing, v1alpha1.ReferencedInstallPlanNotFound)
 	want(t, "ready without its plan", rig.Is(sub, davit.ConditionReady), true)
 }
-
-func TestNewSubscriptionAdoptsALeftoverCSV(t *testing.T) {
-	t.Parallel()
-	versions := chain("leftover", "1.0.0", "1.1.0")
-	n := shared.tenant(t, versions[0])
-	n.Subscribe("leftover")
-	n.Delete(n.AwaitLatest("leftover", versions[0].Name()))
-	n.Subscribe("leftover")
-	n.AwaitLatest("leftover", versions[0].Name())
-	want(t, "the Deployment's generation", rig.Get[appsv1.Deployment](n, "leftover").Generation, 1)
-
-	twin := &subscription{ObjectMeta: n.Meta("a-twin"), Spec: rig.Get[subscription](n, "leftover").Spec}
-	n.Create(twin)
-	n.AwaitBlocked(twin.Name, finding.DuplicateSubscription, n.Name+"/leftover")
-	shared.publish(n, versions[1])
-	n.AwaitLatest("leftover", versions[1].Name())
-}

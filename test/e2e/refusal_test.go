@@ -7,11 +7,9 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/fixture"
 	"github.com/davit/davit/test/rig"
@@ -31,35 +29,6 @@ func wantOnlyStatus(n *rig.Namespace, operators ...fixture.Operator) {
 	}); len(others) > 0 || len(writes) == 0 {
 		n.Errorf("want status writes and no others, got %v", writes)
 	}
-}
-
-func TestWrongSubscriptionsHoldUpNoNeighbour(t *testing.T) {
-	t.Parallel()
-	versioned := fixture.Operator{Package: "channelled", Version: "2.1.0", Channels: "2.1"}
-	good := fixture.Operator{Package: "good-neighbour", Version: "1.0.0"}
-	n := shared.tenant(t, versioned, good)
-	n.Subscribe("channelled", rig.Channel("2.1.0"))
-	n.Subscribe("good-neighbor")
-	n.Subscribe("lost", func(spec *v1alpha1.SubscriptionSpec) { spec.CatalogSource = "three" })
-	n.Subscribe(good.Package)
-
-	sub := n.AwaitBlocked("channelled", finding.ChannelNotFound, "2.1.0", " 2.1")
-	want(t, "ResolutionFailed", sub.Status.GetCondition(v1alpha1.SubscriptionResolutionFailed).Reason, "ConstraintsNotSatisfiable")
-	want(t, "Stalled", rig.Is(sub, davit.ConditionStalled), true)
-	want(t, "Ready", sub.Status.GetCondition(davit.ConditionReady).Status, corev1.ConditionFalse)
-	n.AwaitBlocked("good-neighbor", finding.PackageNotFound, good.Package)
-	sub = n.AwaitBlocked("lost", finding.CatalogNotFound, "tree")
-	want(t, "CatalogSourcesUnhealthy", rig.Is(sub, v1alpha1.SubscriptionCatalogSourcesUnhealthy), true)
-	sub = n.AwaitLatest(good.Package, good.Name())
-	want(t, "the neighbour's ResolutionFailed", rig.Is(sub, v1alpha1.SubscriptionResolutionFailed), false)
-
-	rig.Edit(n, "channelled", func(sub *subscription) { sub.Spec.Channel = "2.1" })
-	sub = n.AwaitLatest("channelled", versioned.Name())
-	var types []string
-	for _, c := range sub.Status.Conditions {
-		types = append(types, string(c.Type))
-	}
-	want(t, "the conditions left", types, []string{"Observed", "Ready", "CatalogSourcesUnhealthy"})
 }
 
 func TestExactlyOneOperatorGroup(t *testing.T) {

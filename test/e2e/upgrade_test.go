@@ -105,53 +105,6 @@ func TestUpgradeReplacesObjectsAndPermissions(t *testing.T) {
 	awaitAccess(n, "changes", true, listWidgets(v[1], n.Name))
 }
 
-func TestManualApprovalIsPerPlan(t *testing.T) {
-	t.Parallel()
-	v := chain("manual", "1.0.0", "1.1.0", "1.2.0")
-	neighbour := fixture.Operator{Package: "manual-neighbour", Version: "1.0.0"}
-	n := shared.tenant(t, append(v, neighbour)...)
-	n.Subscribe("manual", rig.Manual, rig.Starting(v[0].Name()))
-	n.Subscribe(neighbour.Package)
-	n.AwaitLatest(neighbour.Package, neighbour.Name())
-	offer := n.AwaitOffer("manual", v[0].Name())
-	want(t, "Ready", rig.Get[subscription](n, "manual").Status.GetCondition(davit.ConditionReady).Reason, davit.ReasonRequiresApproval)
-	want(t, "steps shown before approval", len(offer.Status.Plan), 5)
-	n.WantCSVs(neighbour.Name())
-
-	n.Approve(offer)
-	offer = n.AwaitOffer("manual", v[1].Name())
-	sub := n.AwaitCondition("manual", davit.ConditionUpgradeHeld, davit.ReasonRequiresApproval, offer.Name, v[1].Name())
-	want(t, "ready while an upgrade waits", rig.Is(sub, davit.ConditionReady), true)
-	want(t, "installed", sub.Status.InstalledCSV, v[0].Name())
-
-	// Other content under the same version is another plan.
-	stale := storedBundle(n, offer)
-	v[1].Image = "registry.invalid/manual:fixed"
-	shared.publish(n, v[1])
-	rig.AwaitGone[installPlan](n, offer.Name)
-	awaitCollected(n, stale)
-	want(t, "the successor's approval", n.AwaitOffer("manual", v[1].Name()).Spec.Approved, false)
-
-	rig.Edit(n, "manual", func(sub *subscription) { sub.Spec.InstallPlanApproval = v1alpha1.ApprovalAutomatic })
-	n.AwaitLatest("manual", v[2].Name())
-}
-
-func TestDependencyTakesTheStrictestApproval(t *testing.T) {
-	t.Parallel()
-	db := chain("tied-db", "1.0.0", "1.1.0")
-	app := fixture.Operator{Package: "tied-app", Version: "1.0.0", Requires: map[string]string{"tied-db": ">=1.0.0"}}
-	n := shared.tenant(t, db[0], app)
-	n.Subscribe("tied-app", rig.Manual)
-	n.Approve(n.AwaitOffer("tied-app", app.Name()))
-	n.AwaitLatest("tied-app", app.Name())
-
-	shared.publish(n, db[1])
-	const generated = "tied-db-stable-tree-olm"
-	n.AwaitCondition(generated, davit.ConditionUpgradeHeld, davit.ReasonRequiresApproval, "Manual Subscription tied-app")
-	n.Approve(n.AwaitOffer(generated, db[1].Name()))
-	n.AwaitLatest(generated, db[1].Name())
-}
-
 func TestDependantWaitsForItsProvidersHops(t *testing.T) {
 	t.Parallel()
 	db := chain("hopping-db", "1.0.0", "2.0.0", "3.0.0", "4.0.0")

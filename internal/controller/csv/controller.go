@@ -19,6 +19,7 @@ import (
 
 	"github.com/davit/davit/internal/apply"
 	"github.com/davit/davit/internal/cluster"
+	"github.com/davit/davit/internal/controller/heal"
 	"github.com/davit/davit/internal/controller/wake"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/installed"
@@ -29,7 +30,7 @@ import (
 	"github.com/davit/davit/internal/tenancy"
 )
 
-// retry is for causes that no watch covers, such as a native API or a quota.
+// retry is for causes that no watch covers, such as the verdict of a webhook.
 const retry = 10 * time.Second
 
 // Controller runs CSVs.
@@ -40,8 +41,10 @@ type Controller struct {
 	Discovery cluster.Discovery
 	Events    events.EventRecorder
 	Counters  *metrics.Counters
+	Healer    *heal.Healer
 
-	proxy clusterProxy
+	lookout *wake.Lookout
+	proxy   clusterProxy
 	// recorded has the namespaced permissions of stored bundles, by digest.
 	recorded *lru.Cache
 }
@@ -70,6 +73,8 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	case err != nil:
 		return reconcile.Result{}, err
 	case s == nil:
+		c.Healer.Forget(req.NamespacedName)
+		c.lookout.Keep(req)
 		return wake.Result(0, c.cleanUpAfter(ctx, req.NamespacedName))
 	case s.csv.DeletionTimestamp != nil:
 		return wake.Result(0, c.cleanUp(ctx, s))
@@ -86,6 +91,7 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	}
 	saved := s.csv.Status.DeepCopy()
 	after, err := c.advance(ctx, s)
+	c.lookout.Keep(req, s.interests()...)
 	if !equality.Semantic.DeepEqual(saved, &s.csv.Status) {
 		if saveErr := c.Cached.Status().Update(ctx, s.csv); saveErr != nil {
 			return wake.Result(0, client.IgnoreNotFound(saveErr))
@@ -183,18 +189,23 @@ func (c *Controller) advance(ctx context.Context, s *surroundings) (time.Duratio
 	if err != nil {
 		return 0, err
 	}
+	// After gathering, so that nothing counts as missing which could have been restored.
+	healing := c.heal(ctx, s)
+	if healing.Restored {
+		return time.Millisecond, nil
+	}
 	if unmet := s.meetRequirements(facts); unmet != nil {
-		s.awaitRequirements(unmet)
-		return retry, nil
+		s.awaitRequirements(s.unhealed(unmet, healing))
+		return wake.Sooner(retry, healing.After), nil
 	}
 	if s.awaitPredecessor() {
-		return 0, nil
+		return healing.After, nil
 	}
 	rollout, after, err := c.install(ctx, s)
 	if err != nil {
 		return s.installFailed(err)
 	}
-	return wake.Sooner(after, s.rollOut(rollout)), nil
+	return wake.Sooner(wake.Sooner(after, healing.After), s.rollOut(rollout)), nil
 }
 
 // admit reports whether the CSV may run in its namespace and have its APIs.

@@ -7,6 +7,7 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
 	"github.com/davit/davit/internal/apply"
+	"github.com/davit/davit/internal/controller/wake"
 	"github.com/davit/davit/internal/installed"
 	"github.com/davit/davit/internal/render"
 )
@@ -41,6 +42,7 @@ func (c *Controller) install(own context.Context, s *surroundings) (r rollout, a
 	if err != nil {
 		return r, 0, err
 	}
+	after = wake.Sooner(after, c.Healer.NoteDrift(ctx, s.csv, deployments))
 	wanted, complete, err := c.keepCallers(ctx, s.csv, in, &r)
 	if err == nil && complete {
 		if err = c.remove(own, without(callers, wanted)); err == nil {

@@ -29,8 +29,9 @@ func (c *Controller) promotable(ctx context.Context, csv *v1alpha1.ClusterServic
 }
 
 func (c *Controller) recordedPermissions(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) (_ permissions, found bool, _ error) {
-	revision, err := c.Store.Installed(ctx, client.ObjectKeyFromObject(csv))
-	if revision == nil {
+	installs, err := c.Store.Installs(ctx, csv.Namespace)
+	revision, found := installs[csv.UID]
+	if !found {
 		return nil, false, err
 	}
 	if known, found := c.recorded.Get(revision.Digest); found {

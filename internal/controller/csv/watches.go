@@ -26,6 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/davit/davit/internal/check"
 	"github.com/davit/davit/internal/controller/wake"
 	"github.com/davit/davit/internal/render"
 	"github.com/davit/davit/internal/tenancy"
@@ -46,6 +47,10 @@ const recordedBundles = 1024
 // Setup adds the controller to mgr.
 func (c *Controller) Setup(ctx context.Context, mgr manager.Manager) error {
 	c.recorded = lru.New(recordedBundles)
+	var err error
+	if c.lookout, err = wake.NewLookout(mgr); err != nil {
+		return err
+	}
 	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return err
 	}
@@ -60,13 +65,14 @@ func (c *Controller) Setup(ctx context.Context, mgr manager.Manager) error {
 		For(&v1alpha1.ClusterServiceVersion{}).
 		Watches(&v1alpha1.ClusterServiceVersion{}, inNamespace).
 		Watches(&v1alpha1.InstallPlan{}, inNamespace).
-		Watches(&v1alpha1.Subscription{}, inNamespace, builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, linkChanged))).
+		Watches(&v1alpha1.Subscription{}, inNamespace, builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}, linkChanged))).
 		Watches(&operatorsv1.OperatorGroup{}, handler.EnqueueRequestsFromMapFunc(c.membersOrRivals)).
 		Watches(&operatorsv2.OperatorCondition{}, inNamespace).
 		Watches(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(c.inOrTargeting)).
 		Watches(&corev1.ServiceAccount{}, inNamespace).
 		Watches(&corev1.Service{}, owner).
 		Watches(&corev1.Secret{}, owner).
+		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(c.onRecord)).
 		Watches(&appsv1.Deployment{}, ownerOrNeedy).
 		Watches(&rbacv1.Role{}, inNamespace).
 		Watches(&rbacv1.Role{}, owner).
@@ -78,6 +84,10 @@ func (c *Controller) Setup(ctx context.Context, mgr manager.Manager) error {
 		Watches(&admissionv1.MutatingWebhookConfiguration{}, owner).
 		Watches(&apiregistrationv1.APIService{}, handler.EnqueueRequestsFromMapFunc(c.concerned)).
 		Watches(&apiextensionsv1.CustomResourceDefinition{}, handler.EnqueueRequestsFromMapFunc(c.concerned)).
+		Watches(&apiregistrationv1.APIService{}, c.lookout.Stirring(c.lackingAPIs)).
+		Watches(&apiextensionsv1.CustomResourceDefinition{}, c.lookout.Stirring(c.lackingAPIs)).
+		WatchesRawSource(c.lookout).
+		WatchesRawSource(c.Healer.Lookout).
 		Build(c)
 	c.proxy.cache = mgr.GetCache()
 	c.proxy.watch = func(kind client.Object) error {
@@ -103,6 +113,29 @@ func (c *Controller) concerned(ctx context.Context, o client.Object) []reconcile
 		return c.matching(ctx, nil, everywhere)
 	}
 	return append(origin(ctx, o), c.matching(ctx, nil, client.MatchingFields{byAPI: o.GetName()})...)
+}
+
+// onRecord maps a record to the CSVs of its namespace.
+func (c *Controller) onRecord(ctx context.Context, o client.Object) []reconcile.Request {
+	if namespace, isRecord := c.Store.Concerns(o); isRecord {
+		return c.matching(ctx, nil, client.InNamespace(namespace))
+	}
+	return nil
+}
+
+// lackingAPIs maps a CRD or an APIService to the CSVs that may wait for one of its kinds.
+func (c *Controller) lackingAPIs(ctx context.Context, _ client.Object) []reconcile.Request {
+	return c.matching(ctx, func(csv *v1alpha1.ClusterServiceVersion) bool {
+		return csv.Status.Reason == v1alpha1.CSVReasonRequirementsNotMet && len(check.RequiredKinds(csv)) > 0
+	}, everywhere)
+}
+
+// interests are in what may lift the API server's refusal of one of the CSV's objects.
+func (s *surroundings) interests() []wake.Interest {
+	if reason := s.csv.Status.Reason; reason == v1alpha1.CSVReasonComponentFailed || reason == v1alpha1.CSVReasonComponentFailedNoRetry {
+		return wake.Admission(s.csv.Namespace)
+	}
+	return nil
 }
 
 func (c *Controller) inOrTargeting(ctx context.Context, o client.Object) []reconcile.Request {

@@ -4,6 +4,7 @@ package installplan
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -30,7 +32,7 @@ import (
 	"github.com/davit/davit/internal/store"
 )
 
-// retry is how often a plan that needs a person tries again regardless.
+// retry is how often a plan that waits tries again regardless.
 const retry = 10 * time.Second
 
 // Controller runs InstallPlans.
@@ -42,12 +44,19 @@ type Controller struct {
 	Events    events.EventRecorder
 	Counters  *metrics.Counters
 
-	locks locks
-	wake  wake.Source
+	locks   locks
+	wake    wake.Source
+	lookout *wake.Lookout
 }
 
 // Setup adds the controller to mgr.
-func (c *Controller) Setup(mgr manager.Manager) error {
+func (c *Controller) Setup(mgr manager.Manager) (err error) {
+	if c.lookout, err = wake.NewLookout(mgr); err != nil {
+		return err
+	}
+	refused := c.lookout.Stirring(func(ctx context.Context, _ client.Object) []reconcile.Request {
+		return c.matching(ctx, corev1.NamespaceAll, func(ip *v1alpha1.InstallPlan) bool { return plan.StateOf(ip) == plan.Refused })
+	})
 	// A CRD has no namespace, and so wakes the plans of all.
 	unfinished := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
 		return c.unfinished(ctx, o.GetNamespace())
@@ -70,6 +79,9 @@ func (c *Controller) Setup(mgr manager.Manager) error {
 		Watches(&v1alpha1.ClusterServiceVersion{}, handWritten).
 		Watches(&corev1.Secret{}, unfinished).
 		Watches(&corev1.Service{}, unfinished).
+		Watches(&apiregistrationv1.APIService{}, refused).
+		Watches(&apiextensionsv1.CustomResourceDefinition{}, refused).
+		WatchesRawSource(c.lookout).
 		WatchesRawSource(&c.wake)
 	return wake.OnRights(b, c.Cached, c.unfinished).Complete(c)
 }
@@ -97,16 +109,26 @@ func (c *Controller) matching(ctx context.Context, namespace string, match func(
 // Reconcile takes one plan as far as it goes without waiting.
 func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 	ip := &v1alpha1.InstallPlan{}
-	if err := c.Cached.Get(ctx, req.NamespacedName, ip); err != nil {
+	if err := c.Cached.Get(ctx, req.NamespacedName, ip); err != nil || ip.DeletionTimestamp != nil || plan.StateOf(ip) == plan.Complete {
+		c.lookout.Keep(req)
 		return reconcile.Result{}, client.IgnoreNotFound(err)
-	}
-	if ip.DeletionTimestamp != nil || plan.StateOf(ip) == plan.Complete {
-		return reconcile.Result{}, nil
 	}
 	r := &run{Controller: c, ip: ip, saved: *ip.Status.DeepCopy(), resume: func() { c.wake.Add(req) }}
 	after, err := r.pass(ctx)
+	c.lookout.Keep(req, r.interests()...)
 	if saveErr := client.IgnoreNotFound(r.save(ctx)); saveErr != nil {
 		err = saveErr
 	}
-	return wake.Result(after, err)
+	if _, outdated := errors.AsType[outdatedError](err); outdated || err == nil {
+		return wake.Result(after, err)
+	}
+	return reconcile.Result{}, err // Conflicts too are retried with back-off: they may last.
+}
+
+// interests are in what may lift the plan's refusal.
+func (r *run) interests() []wake.Interest {
+	if r.problem == nil {
+		return nil
+	}
+	return wake.Refusal(r.ip.Namespace, r.problem, r.checked.Operators)
 }

@@ -16,8 +16,13 @@ import (
 
 // record appends the item to its package's history.
 func (r *run) record(ctx context.Context, item *plan.Item) error {
+	var csv v1alpha1.ClusterServiceVersion
+	if err := r.Cached.Get(ctx, client.ObjectKey{Namespace: r.ip.Namespace, Name: item.CSV}, &csv, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+		return err
+	}
 	revision := store.Revision{
 		CSV:              item.CSV,
+		CSVUID:           csv.UID,
 		Version:          item.Version,
 		Digest:           item.Digest,
 		Replaces:         item.Replaces,

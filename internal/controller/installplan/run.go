@@ -37,6 +37,8 @@ type run struct {
 	plan *plan.Plan
 	// checked is what preflight saw.
 	checked check.Input
+	// problem is what needs a person.
+	problem *finding.Finding
 }
 
 // errBusy ends a pass that is resumed when another plan lets go of an object.

@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/davit/davit/internal/controller/wake"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/store"
@@ -23,10 +24,16 @@ import (
 // conditionWarnings carries what preflight found that blocks nothing.
 const conditionWarnings v1alpha1.InstallPlanConditionType = "Warnings"
 
+// outdatedError means that the plan has changed since it was read, so that nothing can be said on it.
+type outdatedError struct{ error }
+
+func (e outdatedError) Unwrap() error { return e.error }
+
 // conclude turns how a pass ended into the plan's status, and into when to try again.
 func (r *run) conclude(err error) (time.Duration, error) {
 	status := &r.ip.Status
 	problem, needsPerson := errors.AsType[*finding.Finding](err)
+	_, outdated := errors.AsType[outdatedError](err)
 	switch {
 	case errors.Is(err, errBusy):
 		*status = *r.saved.DeepCopy()
@@ -35,7 +42,7 @@ func (r *run) conclude(err error) (time.Duration, error) {
 		r.clearProblem()
 		status.Message = finding.StatusText(err.Error())
 		return retry, nil
-	case apierrors.IsConflict(err):
+	case outdated:
 		return 0, err
 	case needsPerson && problem.Code == finding.InvalidPlan:
 		if status.Phase != v1alpha1.InstallPlanPhaseFailed {
@@ -50,10 +57,10 @@ func (r *run) conclude(err error) (time.Duration, error) {
 		return 0, err
 	case needsPerson && !plan.Started(r.ip):
 		r.setProblem(v1alpha1.InstallPlanPhaseInstalling, v1alpha1.InstallPlanReasonInstallCheckFailed, problem)
-		return retry, nil
+		return wake.Recheck, nil
 	case needsPerson:
 		r.setProblem(v1alpha1.InstallPlanPhaseFailed, v1alpha1.InstallPlanReasonComponentFailed, problem)
-		return retry, nil
+		return wake.Recheck, nil
 	}
 	r.clearProblem()
 	if err != nil {
@@ -67,7 +74,7 @@ func (r *run) conclude(err error) (time.Duration, error) {
 
 func (r *run) setProblem(phase v1alpha1.InstallPlanPhase, reason v1alpha1.InstallPlanConditionReason, problem *finding.Finding) {
 	message := finding.StatusText(problem.Error())
-	r.ip.Status.Phase, r.ip.Status.Message = phase, message
+	r.ip.Status.Phase, r.ip.Status.Message, r.problem = phase, message, problem
 	r.setCondition(v1alpha1.InstallPlanCondition{Type: v1alpha1.InstallPlanInstalled, Status: corev1.ConditionFalse, Reason: reason, Message: message})
 }
 
@@ -145,7 +152,9 @@ func (r *run) save(ctx context.Context) error {
 	if r.ip.Status.CatalogSources == nil {
 		r.ip.Status.CatalogSources = []string{} // The schema requires it.
 	}
-	if err := r.Cached.Status().Update(ctx, r.ip); err != nil {
+	if err := r.Cached.Status().Update(ctx, r.ip); apierrors.IsConflict(err) {
+		return outdatedError{err}
+	} else if err != nil {
 		return err
 	}
 	now, was := r.ip.Status.GetCondition(v1alpha1.InstallPlanInstalled), r.saved.GetCondition(v1alpha1.InstallPlanInstalled)

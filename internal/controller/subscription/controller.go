@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -26,7 +27,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	davit "github.com/davit/davit/api/v1alpha1"
+	"github.com/davit/davit/internal/apply"
 	"github.com/davit/davit/internal/cluster"
+	"github.com/davit/davit/internal/controller/heal"
 	"github.com/davit/davit/internal/controller/wake"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/installed"
@@ -39,19 +42,26 @@ type Controller struct {
 	Direct  client.Client
 	Planner *planner.Planner
 	Events  events.EventRecorder
+	Adopter *heal.Adopter
+	Notices *heal.Notices
 
-	wake wake.Source
+	wake    wake.Source
+	lookout *wake.Lookout
 }
 
 // Setup adds the controller to mgr.
-func (c *Controller) Setup(mgr manager.Manager) error {
+func (c *Controller) Setup(mgr manager.Manager) (err error) {
+	if c.lookout, err = wake.NewLookout(mgr); err != nil {
+		return err
+	}
+	c.Notices.OnChange(func(namespace string) { c.wake.Add(request(namespace)) })
 	c.Planner.Sources.OnChange(func(key types.NamespacedName) {
 		go func() { c.wake.Add(c.seeing(context.Background(), key.Namespace)...) }()
 	})
 	inNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []reconcile.Request {
 		return []reconcile.Request{request(o.GetNamespace())}
 	})
-	refused := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
+	refused := c.lookout.Stirring(func(ctx context.Context, _ client.Object) []reconcile.Request {
 		return c.namespacesWith(ctx, corev1.NamespaceAll, refusedByPreflight)
 	})
 	b := builder.ControllerManagedBy(mgr).Named("subscription").WithOptions(wake.Backoff()).
@@ -68,6 +78,9 @@ func (c *Controller) Setup(mgr manager.Manager) error {
 			return c.seeing(ctx, o.GetNamespace())
 		})).
 		Watches(&apiextensionsv1.CustomResourceDefinition{}, refused).
+		Watches(&apiregistrationv1.APIService{}, refused).
+		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(c.onRecord)).
+		WatchesRawSource(c.lookout).
 		WatchesRawSource(&c.wake)
 	return wake.OnRights(b, c.Cached, func(ctx context.Context, namespace string) []reconcile.Request {
 		return c.namespacesWith(ctx, namespace, refusedByPreflight)
@@ -89,6 +102,14 @@ func gate(condition client.Object) *finding.Finding {
 
 func request(namespace string) reconcile.Request {
 	return reconcile.Request{NamespacedName: types.NamespacedName{Name: namespace}}
+}
+
+// onRecord maps a record to its namespace.
+func (c *Controller) onRecord(_ context.Context, o client.Object) []reconcile.Request {
+	if namespace, isRecord := c.Planner.Store.Concerns(o); isRecord {
+		return []reconcile.Request{request(namespace)}
+	}
+	return nil
 }
 
 // seeing returns the namespaces that see the catalogs of a namespace.
@@ -117,32 +138,65 @@ func (c *Controller) namespacesWith(ctx context.Context, within string, match fu
 func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 	var namespace corev1.Namespace
 	if err := c.Cached.Get(ctx, req.NamespacedName, &namespace); apierrors.IsNotFound(err) {
+		c.lookout.Keep(req)
 		return c.awaitNamespace(ctx, req.Name)
 	} else if err != nil || namespace.DeletionTimestamp != nil {
+		c.lookout.Keep(req)
 		return reconcile.Result{}, err
 	}
 	state, err := c.Planner.Observe(ctx, req.Name)
 	if err != nil || len(state.Subscriptions) == 0 {
+		c.lookout.Keep(req)
 		return reconcile.Result{}, err
 	}
-	decision, err := c.Planner.Decide(ctx, state, func() { c.wake.Add(req) })
-	if err != nil {
-		return reconcile.Result{}, err
+	resume := func() { c.wake.Add(req) }
+	// A plan names the revision that it starts from, so the record comes first.
+	adoptions, adoptErr := c.Adopter.Adopt(ctx, state, resume)
+	if adoptions == nil {
+		return reconcile.Result{}, adoptErr
 	}
-	// Once a plan is abandoned the decision is out of date, and the deletions bring on the next.
-	if err := c.tidy(ctx, state, decision); err != nil || len(decision.Abandoned) > 0 {
+	decision, err := c.Planner.Decide(ctx, state, resume)
+	if err == nil {
+		awaitAdoptions(decision, adoptions)
+		err = c.tidy(ctx, state, decision)
+	}
+	switch {
+	case err != nil && !apierrors.IsConflict(err):
+		return reconcile.Result{}, c.reportError(ctx, state, err)
+	case err != nil || len(decision.Abandoned) > 0:
+		// Once a plan is abandoned the decision is out of date, and the deletions bring on the next.
 		return wake.Result(0, err)
 	}
-	errs := []error{c.offer(ctx, state, decision)}
+	offerErr := c.offer(ctx, state, decision)
+	for _, v := range decision.Verdicts {
+		if v.Blocked != nil && v.Blocked.Code == finding.PlanNotCreated && !apply.Passing(offerErr) {
+			offerErr = nil // The Subscription watches for its end, so that there is no need to keep trying.
+		}
+	}
+	again, err := c.reportAll(ctx, state, decision, adoptions, offerErr)
+	return wake.Result(again, errors.Join(adoptErr, offerErr, err))
+}
+
+// reportAll writes each status, and returns when to look again.
+func (c *Controller) reportAll(ctx context.Context, state *planner.State, d *planner.Decision, adoptions map[string]heal.Adoption, offerErr error) (again time.Duration, _ error) {
+	var errs []error
 	for i := range state.Subscriptions {
 		errs = append(errs, c.reportMalformed(ctx, &state.Subscriptions[i]))
 	}
-	var again time.Duration
-	for _, verdict := range decision.Verdicts {
-		after, err := c.report(ctx, state, verdict)
+	var interests []wake.Interest
+	for name, v := range d.Verdicts {
+		r := &report{state: state, Verdict: v, now: metav1.Now()}
+		r.starting, r.trouble = health(state, v)
+		more := c.upkeepConditions(v, adoptions[name])
+		if offerErr != nil && !apierrors.IsAlreadyExists(offerErr) && v.Offer != nil && v.Plan == nil && v.Blocked == nil {
+			more = append(more, retrying(v.Subscription, offerErr, r.now))
+		}
+		after, err := c.report(ctx, r, more)
 		errs, again = append(errs, err), wake.Sooner(again, after)
+		interests = append(interests, r.interests(c.Planner.Store.Namespace)...)
 	}
-	return wake.Result(again, errors.Join(errs...))
+	c.lookout.Keep(request(state.Namespace), interests...)
+	return again, errors.Join(errs...)
 }
 
 // awaitNamespace covers the moment in which the cache has a Subscription but
@@ -157,22 +211,22 @@ func (c *Controller) awaitNamespace(ctx context.Context, namespace string) (reco
 
 // report writes one Subscription's status if it has changed, and returns when
 // to look again.
-func (c *Controller) report(ctx context.Context, state *planner.State, v *planner.Verdict) (time.Duration, error) {
-	now := time.Now()
-	if quiet := quietFor(state, v, now); quiet > 0 {
+func (c *Controller) report(ctx context.Context, r *report, more []condition) (time.Duration, error) {
+	v, now := r.Verdict, r.now.Time
+	if quiet := quietFor(r.state, v, now); quiet > 0 {
 		return quiet, nil
 	}
-	r := report{state: state, Verdict: v, now: metav1.NewTime(now)}
-	r.starting, r.trouble = health(state, v)
 	var err error
 	sub := v.Subscription.DeepCopy()
-	if sub.Status = r.status(); !equality.Semantic.DeepEqual(sub.Status, v.Subscription.Status) {
+	sub.Status = r.status()
+	if sub.Status.Conditions = append(sub.Status.Conditions, r.stamp(more)...); !equality.Semantic.DeepEqual(sub.Status, v.Subscription.Status) {
 		if quiet := progressWaits(v.Subscription.Status, sub.Status, now); quiet > 0 {
-			return quiet, nil
+			return wake.Sooner(quiet, r.lookAgain()), nil
 		}
 		sub.Status.LastUpdated = r.now
 		if err = c.Cached.Status().Update(ctx, sub); err == nil {
 			c.announce(v.Subscription, sub)
+			c.announceUpkeep(v.Subscription, sub)
 		}
 	}
 	return wake.Sooner(r.lookAgain(), v.UntilDeadline(now)), client.IgnoreNotFound(err)

@@ -9,9 +9,9 @@ import (
 )
 
 // Backoff retries a failing request quickly at first, since a plan gets further
-// with each try, and then every five seconds, so that work resumes soon after an
+// with each try, and then every four seconds, so that work resumes soon after an
 // outage. The default would wait up to a quarter of an hour.
 func Backoff() controller.Options {
 	const quickTries = 20
-	return controller.Options{RateLimiter: workqueue.NewTypedItemFastSlowRateLimiter[reconcile.Request](100*time.Millisecond, 5*time.Second, quickTries)}
+	return controller.Options{RateLimiter: workqueue.NewTypedItemFastSlowRateLimiter[reconcile.Request](100*time.Millisecond, 4*time.Second, quickTries)}
 }

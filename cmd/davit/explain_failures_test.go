@@ -5,11 +5,14 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/diagnose"
 	"github.com/davit/davit/internal/finding"
@@ -17,7 +20,10 @@ import (
 	"github.com/davit/davit/test/rig"
 )
 
-const rerun = `--subresource status --type merge -p '{"status":{"phase":"Installing"}}'`
+const (
+	rerunPatch = `{"status":{"phase":"Installing"}}`
+	rerun      = "--subresource status --type merge -p '" + rerunPatch + "'"
+)
 
 // failedUpgrade leaves what a plan that fails does: the old CSV runs on, and the new one waits.
 func failedUpgrade(o *leftByOLM, pkg, problem string, steps ...*v1alpha1.Step) {
@@ -25,6 +31,7 @@ func failedUpgrade(o *leftByOLM, pkg, problem string, steps ...*v1alpha1.Step) {
 	o.offer(versions...)
 	o.csv(versions[0], v1alpha1.CSVPhaseReplacing, v1alpha1.CSVReasonBeingReplaced, "")
 	o.deploy(versions[0])
+	rig.Await(o.Namespace, pkg, func(d *appsv1.Deployment) bool { return d.Status.AvailableReplicas == 1 })
 	o.csv(versions[1], v1alpha1.CSVPhasePending, v1alpha1.CSVReasonRequirementsNotMet, "")
 	o.subscribe(pkg, "stable", versions[1].Name(), o.planOf(versions[1].Name(), v1alpha1.InstallPlanPhaseFailed, problem, steps...),
 		saying(v1alpha1.SubscriptionInstallPlanFailed, problem), saying(v1alpha1.SubscriptionResolutionFailed, "both originate from package "+pkg))
@@ -63,7 +70,7 @@ var planFailures = map[string]func(*leftByOLM){
 	"the new schema rejects an object": func(o *leftByOLM) {
 		failedUpgrade(o, "shop", `error validating existing CRs against new CRD's schema for "widgets.shop.example.com": error validating shop.example.com/v1, `+
 			`Kind=Widget "team/big": updated validation is too restrictive: [].spec.colour: Required value`, crdStep("widgets.shop.example.com"))
-		o.wantStuck("shop", finding.StoredObjectsInvalid, "team/big", "spec.colour", "change or delete that object", rerun)
+		o.wantStuck("shop", finding.StoredObjectsInvalid, "team/big", "spec.colour", "change or delete that object", rerun, "Stuck, but it has pods that serve")
 		o.wantUnsaid("delete csv")
 	},
 	"a stored version is dropped": func(o *leftByOLM) {
@@ -87,6 +94,9 @@ var planFailures = map[string]func(*leftByOLM){
 		failedUpgrade(o, "shop", "error updating CRD: the object has been modified; please apply your changes to the latest version and try again")
 		o.wantStuck("shop", finding.StepFailed, "passes by itself", rerun)
 		o.wantUnsaid("delete csv")
+		patch := client.RawPatch(types.MergePatchType, []byte(rerunPatch))
+		o.Must(o.Client.Status().Patch(o.Context(), &v1alpha1.InstallPlan{ObjectMeta: o.Meta("install-shop")}, patch))
+		o.wantStuck("shop", finding.StepFailed, "is being retried")
 	},
 	"the group's account lacks a right": func(o *leftByOLM) {
 		o.offer(shop1)

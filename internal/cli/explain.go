@@ -175,7 +175,11 @@ func describeDiagnosis(p *page, report *diagnose.Report) {
 		if item.Subscription == "" {
 			about += ", no Subscription"
 		}
-		p.line("%s in namespace %s (%s): %s", item.Package, item.Namespace, about, item.State)
+		state := string(item.State)
+		if item.State == diagnose.Stuck && item.Available {
+			state += ", but it has pods that serve"
+		}
+		p.line("%s in namespace %s (%s): %s", item.Package, item.Namespace, about, state)
 		for _, f := range item.Findings {
 			describeChain(p, "  ", f)
 		}

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -86,7 +87,7 @@ func (n *inquiry) takeConditions(op *operator) string {
 	held, isHeld := holds(sub, davit.ConditionUpgradeHeld)
 	switch {
 	case isBlocked:
-		op.add(Stuck, fromCondition(blocked).Because(n.evidenceFor(blocked.Message)...))
+		op.add(Stuck, explain.WithEvidence(fromCondition(blocked), n.evidenceFor(blocked.Message)))
 	case sub.Spec == nil:
 		op.add(Stuck, unreadable(sub))
 	case !isReady && ready.Reason == davit.ReasonRequiresApproval:
@@ -117,6 +118,15 @@ func fromCondition(c v1alpha1.SubscriptionCondition) *finding.Finding {
 	f := &finding.Finding{Code: finding.Code(c.Reason), Message: c.Message}
 	if i := strings.LastIndex(c.Message, next); i >= 0 {
 		f.Message, f.Remedy = c.Message[:i], c.Message[i+len(next):]
+	}
+	// Where numbered causes nest, the text does not tell whose each one is.
+	if head, rest, found := strings.Cut(f.Message, ": (1) "); found && strings.Count(f.Message, "(1) ") == 1 && strings.Contains(rest, "; (2) ") {
+		f.Message = head
+		for i, more := 2, true; more; i++ {
+			var cause string
+			cause, rest, more = strings.Cut(rest, fmt.Sprintf("; (%d) ", i))
+			f.Because(finding.New(finding.Evidence, "", "%s", cause))
+		}
 	}
 	return f
 }

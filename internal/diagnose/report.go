@@ -50,6 +50,8 @@ type Item struct {
 	Subscription string `json:"subscription,omitempty"`
 	CSV          string `json:"csv,omitempty"`
 	State        State  `json:"state"`
+	// Available tells whether pods of some version serve, so that a stuck upgrade is no outage.
+	Available bool `json:"available"`
 	// Findings that make it stuck come first. The others are warnings.
 	Findings []*finding.Finding `json:"findings,omitempty"`
 }
@@ -91,6 +93,7 @@ func Diagnose(f *Facts) *Report {
 				op.add(Stuck, n.noGroup)
 				n.examineCSV(op)
 			}
+			op.Available = f.available(op.csv) || slices.ContainsFunc(op.replaced, f.available)
 			r.Items = append(r.Items, op.Item)
 		}
 	}

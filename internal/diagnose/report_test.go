@@ -85,3 +85,16 @@ func TestACircleOfReplacementsIsReported(t *testing.T) {
 		t.Errorf("got %d items", len(items))
 	}
 }
+
+func TestFromConditionPartsOnlyWhatIsClear(t *testing.T) {
+	cause := func(text string) *finding.Finding {
+		return finding.New(finding.KindNotServed, "", "%s", text).WithRemedy("mend it")
+	}
+	flat := finding.Join([]*finding.Finding{cause("a; b"), cause("c"), cause("d")})
+	for f, parts := range map[*finding.Finding]int{flat: 3, finding.Join([]*finding.Finding{flat, cause("e")}): 0, cause("exit: (1) only"): 0} {
+		got := fromCondition(v1alpha1.SubscriptionCondition{Message: f.Error()})
+		if len(got.Causes) != parts || got.Remedy != "mend it" || got.Error() != f.Error() {
+			t.Errorf("%q became %q, in %d parts", f.Error(), got.Error(), len(got.Causes))
+		}
+	}
+}

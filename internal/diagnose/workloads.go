@@ -41,6 +41,15 @@ func (f *Facts) deploymentCauses(csv *v1alpha1.ClusterServiceVersion) []*finding
 	return out
 }
 
+// available reports whether each Deployment of csv is known to have a pod that serves. csv may be nil.
+func (f *Facts) available(csv *v1alpha1.ClusterServiceVersion) bool {
+	all := DeploymentsOf(csv)
+	return len(all) > 0 && !slices.ContainsFunc(all, func(at types.NamespacedName) bool {
+		w := f.Workloads[at]
+		return w == nil || w.Deployment == nil || w.Deployment.Status.AvailableReplicas == 0
+	})
+}
+
 // workloadCause says why the current pods of a Deployment do not run, or returns nil.
 func (f *Facts) workloadCause(w *Workload) *finding.Finding {
 	d := w.Deployment

@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -30,8 +31,6 @@ func Pod(pod *corev1.Pod, events []corev1.Event, now time.Time) *finding.Finding
 	ref := finding.Ref("Pod", pod.Namespace, pod.Name)
 	f := podCause(pod)
 	switch {
-	case f != nil && f.Code == finding.PodImageUnavailable && len(evidence) > 0:
-		f.Remedy = "check that the image exists and that the node may pull it"
 	case f != nil:
 	case pod.Status.Phase == corev1.PodFailed:
 		f = finding.New(finding.PodNotReady, ref, "%s", strings.TrimSuffix("has failed: "+pod.Status.Message, ": ")).
@@ -43,11 +42,21 @@ func Pod(pod *corev1.Pod, events []corev1.Event, now time.Time) *finding.Finding
 		return nil
 	}
 	// The scheduler's Event repeats the pod's condition.
-	return f.Because(slices.DeleteFunc(evidence, func(e *finding.Finding) bool {
+	return WithEvidence(f, slices.DeleteFunc(evidence, func(e *finding.Finding) bool {
 		_, said, _ := strings.Cut(e.Message, ": ")
 		return said != "" && strings.Contains(f.Message, said)
-	})...)
+	}))
 }
+
+// WithEvidence puts evidence below f, which then need not say where to look for it.
+func WithEvidence(f *finding.Finding, evidence []*finding.Finding) *finding.Finding {
+	if len(evidence) > 0 {
+		f.Remedy = describeHint.ReplaceAllString(f.Remedy, "")
+	}
+	return f.Because(evidence...)
+}
+
+var describeHint = regexp.MustCompile(`; kubectl -n \S+ describe pod \S+ has the registry's answer`)
 
 // PodReady reports whether pod serves.
 func PodReady(pod *corev1.Pod) bool {

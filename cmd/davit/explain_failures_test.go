@@ -96,7 +96,7 @@ var planFailures = map[string]func(*leftByOLM){
 		o.wantUnsaid("delete csv")
 		patch := client.RawPatch(types.MergePatchType, []byte(rerunPatch))
 		o.Must(o.Client.Status().Patch(o.Context(), &v1alpha1.InstallPlan{ObjectMeta: o.Meta("install-shop")}, patch))
-		o.wantStuck("shop", finding.StepFailed, "is being retried")
+		o.want("shop", diagnose.Progressing, []finding.Code{finding.InProgress}, "is being retried")
 	},
 	"the group's account lacks a right": func(o *leftByOLM) {
 		o.offer(shop1)

@@ -87,8 +87,7 @@ func (n *inquiry) examinePlan(op *operator) bool {
 		n.awaitApproval(op, plan.Name, plan.Spec.ClusterServiceVersionNames)
 		return false
 	case problem != "" && n.noGroup == nil:
-		f, _ := n.troubledPlan(op, "is being retried", problem, plan)
-		op.add(Stuck, f)
+		n.retriedPlan(op, problem, plan)
 	case n.noGroup == nil:
 		n.await(op, *cmp.Or(plan.Status.StartTime, &plan.CreationTimestamp), finding.New(finding.NoProgress, object, "is installing %s", finding.List(plan.Spec.ClusterServiceVersionNames)).
 			WithRemedy("check that OLM's catalog-operator runs, and read its log"))
@@ -109,14 +108,24 @@ func planProblem(plan *v1alpha1.InstallPlan) string {
 // failedPlan tells of a plan that OLM has given up on. plan is nil if it was not read.
 func (n *inquiry) failedPlan(op *operator, problem string, plan *v1alpha1.InstallPlan) *finding.Finding {
 	f, fault := n.troubledPlan(op, "has failed, and OLM does not try it again", problem, plan)
-	const other = "change the Subscription's channel or startingCSV, or wait for a corrected bundle, and then "
 	switch fault {
 	case inBundle:
-		return f.WithRemedy("this plan cannot succeed: %s%s", other, op.startOver())
+		return f.WithRemedy("this plan cannot succeed: %s", op.tryAnother())
 	case inEither:
-		return f.WithRemedy("then %s; if the fault is the bundle's, %s%s", op.rerun(), other, op.startOver())
+		return f.WithRemedy("then %s; if the fault is the bundle's, %s", op.rerun(), op.tryAnother())
 	default:
 		return f.WithRemedy("to have OLM go on with the plan, %s", op.rerun())
+	}
+}
+
+func (n *inquiry) retriedPlan(op *operator, problem string, plan *v1alpha1.InstallPlan) {
+	switch f, fault := n.troubledPlan(op, "is being retried", problem, plan); {
+	case fault == inBundle:
+		op.add(Stuck, f.WithRemedy("this plan cannot succeed: %s", op.tryAnother()))
+	case len(f.Remedies()) > 0:
+		op.add(Stuck, f)
+	default: // The error passes by itself, or its cause is gone.
+		n.await(op, *cmp.Or(plan.Status.StartTime, &plan.CreationTimestamp), f.WithRemedy("check that OLM's catalog-operator runs, and read its log"))
 	}
 }
 

@@ -48,6 +48,11 @@ func (op *operator) startOver() string {
 	return text
 }
 
+// tryAnother says how to get away from a bundle that cannot be installed.
+func (op *operator) tryAnother() string {
+	return "change the Subscription's channel or startingCSV, or wait for a corrected bundle, and then " + op.startOver()
+}
+
 // rerun says how to have OLM go on with a failed plan, which spares the running version.
 func (op *operator) rerun() string {
 	return fmt.Sprintf("run `kubectl -n %s patch installplan %s --subresource status --type merge -p '{\"status\":{\"phase\":\"Installing\"}}'`", op.Namespace, op.planName())

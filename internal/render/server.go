@@ -18,7 +18,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/davit/davit/internal/certificate"
-	"github.com/davit/davit/internal/store"
 )
 
 // AnnotationCAHash is on a certificate's Secret and on the pods that mount it.
@@ -125,7 +124,7 @@ func (s Server) Secret(r certificate.Rotation) *corev1.Secret {
 			secret.Data[key] = value
 		}
 	}
-	secret.Labels[store.LabelStored] = store.StoredCertificate
+	secret.Labels[certificate.LabelStored] = certificate.Stored
 	secret.Annotations = map[string]string{AnnotationCAHash: CAHash(r)}
 	return secret
 }

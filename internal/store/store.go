@@ -16,17 +16,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	davit "github.com/davit/davit/api/v1alpha1"
+	"github.com/davit/davit/internal/certificate"
 	"github.com/davit/davit/internal/finding"
 )
 
 // The label of davit's Secrets, and its values.
 const (
 	// LabelStored tells davit's Secrets apart, by the values below.
-	LabelStored  = davit.Prefix + "stored"
+	LabelStored  = certificate.LabelStored
 	StoredBundle = "bundle"
 	StoredRecord = "record"
 	// StoredCertificate is on serving certificates, wherever they are.
-	StoredCertificate = "certificate"
+	StoredCertificate = certificate.Stored
 
 	annotationDigest = davit.Prefix + "digest"
 	annotationChunks = davit.Prefix + "chunks"

@@ -65,6 +65,7 @@ func parse(args []string) (settings, error) {
 	flags.StringVar(&s.MetricsAddress, "metrics-address", "", "the `HOST:PORT` on which to serve /metrics, over plain HTTP to anyone (default: none)")
 	flags.StringVar(&s.MetricsURLFile, "metrics-url-file", "", "a `FILE` to write the URL of the metrics to, for use with port 0")
 	flags.StringVar(&s.ProbeAddress, "probe-address", "", "the `HOST:PORT` on which to serve /healthz and /readyz; it may be that of the metrics (default: none)")
+	finishTrust := trustFlags(flags, &s.Options)
 	level := flags.String("log-level", "info", "debug, info or error")
 	format := flags.String("log-format", "text", "text or json")
 	flags.BoolVar(&s.version, "version", false, "print the version")
@@ -77,7 +78,10 @@ func parse(args []string) (settings, error) {
 	if s.MetricsURLFile != "" && s.MetricsAddress == "" {
 		return s, errors.New("--metrics-url-file needs --metrics-address")
 	}
-	var err error
+	err := finishTrust()
+	if err != nil {
+		return s, err
+	}
 	if s.Log, err = newLogger(os.Stderr, *level, *format); err != nil {
 		return s, err
 	}

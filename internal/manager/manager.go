@@ -26,6 +26,7 @@ import (
 
 // Options are the manager's settings. The flags of davit-manager describe them.
 type Options struct {
+	Trust
 	Namespace       string
 	GlobalNamespace string
 	// Directories are catalogs of the global namespace, by name.

@@ -1,0 +1,27 @@
+package manager
+
+import (
+	"context"
+	"net"
+
+	"github.com/davit/davit/internal/netguard"
+	"github.com/davit/davit/internal/registry"
+)
+
+// Trust is how content is fetched, and what tenants may ask for. The flags of
+// davit-manager describe it. Its zero value sets no bounds.
+type Trust struct {
+	Registries registry.Settings
+	// Network's AllowLoopback is taken from Options.
+	Network          netguard.Guard
+	HelperImage      string
+	FetchThroughPods bool
+	// DialPod stands in for port forwarding in tests, whose pods run no code.
+	DialPod func(ctx context.Context, namespace, pod string, port int32) (net.Conn, error)
+
+	// These are in bytes.
+	CacheSize, NamespaceDisk, NamespaceMemory int64
+
+	RequireScopedGroups bool
+	UnscopedNamespaces  []string
+}

@@ -4,10 +4,8 @@ package check
 
 import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/plan"
@@ -48,19 +46,6 @@ type Served struct {
 	Yes bool
 	// Err is why there is no answer.
 	Err error
-}
-
-// LiveCRD is a CRD in the cluster.
-type LiveCRD struct {
-	// CRD has schemas only if the plan ships one of that name.
-	CRD *apiextensionsv1.CustomResourceDefinition
-	// Owners are the live CSVs that it was installed with, but for those that
-	// the plan creates or replaces.
-	Owners []types.NamespacedName
-	// Foreign is set in a scoped group unless it was installed for that namespace alone.
-	Foreign bool
-	// Stored is how its objects fare under the plan's schema.
-	Stored Stored
 }
 
 // A rule looks at one operator of the plan.

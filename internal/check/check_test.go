@@ -8,7 +8,6 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
@@ -126,25 +125,5 @@ func TestNarrows(t *testing.T) {
 	open := withSpec(t, "{x-kubernetes-preserve-unknown-fields: true}")
 	if !narrows(open, withSpec(t, "{x-kubernetes-preserve-unknown-fields: true, properties: {a: {type: string}}}")) {
 		t.Error("describing a field of an open object narrows it")
-	}
-}
-
-func TestStoredObjectsGetTheNewDefaults(t *testing.T) {
-	pages := func(_ string, visit func([]unstructured.Unstructured)) error {
-		for _, name := range []string{"a", "b"} {
-			object := unstructured.Unstructured{Object: map[string]any{"kind": "Widget", "spec": map[string]any{}}}
-			object.SetNamespace("ns")
-			object.SetName(name)
-			object.SetUID(types.UID(name))
-			visit([]unstructured.Unstructured{object})
-		}
-		return nil
-	}
-	got := StoredObjects(shop.CRD(), withSpec(t, "{required: [count], properties: {count: {type: integer}}}"), group, pages)
-	if got.Rejected != 2 || got.Named[1] != "Widget ns/b (spec.count: Required value)" || got.Err != nil {
-		t.Errorf("%+v", got)
-	}
-	if got := StoredObjects(shop.CRD(), withSpec(t, "{required: [count], properties: {count: {type: integer, default: 1}}}"), group, pages); got.Rejected > 0 || got.Err != nil {
-		t.Errorf("%+v", got)
 	}
 }

@@ -1,17 +1,44 @@
 package check
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/davit/davit/internal/crdschema"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
 )
+
+type crd = apiextensionsv1.CustomResourceDefinition
+
+// LiveCRD is a CRD in the cluster.
+type LiveCRD struct {
+	// CRD has schemas only if the plan ships one of that name.
+	CRD *apiextensionsv1.CustomResourceDefinition
+	// Owners are the live CSVs that it was installed with, but for those that
+	// the plan creates or replaces.
+	Owners []types.NamespacedName
+	// Foreign is set in a scoped group unless it was installed for that namespace alone.
+	Foreign bool
+	// Replaced is the CSV that the one which ships it replaces. A first install has none.
+	Replaced *v1alpha1.ClusterServiceVersion
+	// Converter is behind its conversion webhook, and Shipped behind the one in the bundle's CRD.
+	Converter, Shipped Backend
+
+	// Stored is how its objects fare under the plan's schema.
+	Stored Stored
+	// Risks are the plan's changes that may break its clients.
+	Risks []string
+	// Kept is the warning of a rollback that does not restore it.
+	Kept *finding.Finding
+}
 
 func noReservedCRD(_ *Input, op *render.Operator) []*finding.Finding {
 	var out []*finding.Finding
@@ -35,29 +62,60 @@ func (live *LiveCRD) Keep(next *apiextensionsv1.CustomResourceDefinition, csv st
 	return shared && narrows(live.CRD, next)
 }
 
+// Whole reports whether next must replace the CRD whole. Server-side apply would
+// leave behind what next does not mention, such as a rotated CA bundle.
+func (live *LiveCRD) Whole(next *apiextensionsv1.CustomResourceDefinition) bool {
+	return hasWebhook(live.CRD) && !hasWebhook(next) || live.CRD.Spec.PreserveUnknownFields && !next.Spec.PreserveUnknownFields
+}
+
+// Examine completes the facts about a live CRD from its objects, and turns next
+// into what the plan will write: that may keep the live conversion webhook or,
+// in a rollback, all of the newer CRD.
+func (in *Input) Examine(ctx context.Context, op *render.Operator, live *LiveCRD, next *apiextensionsv1.CustomResourceDefinition, objects Objects) {
+	in.carryConverter(op, live, next)
+	stored := storedCheck{live, in.Group, objects}
+	live.Stored = Stored{Empty: (hasWebhook(live.CRD) || hasWebhook(next)) && stored.empty()}
+	if !live.Stored.Empty && !live.Keep(next, op.CSV.Name) {
+		stored.run(ctx, next)
+		stored.checkManagers(next)
+	}
+	if op.Rollback {
+		in.reverse(op, live, next)
+	} else {
+		live.Risks = crdschema.Risks(live.CRD, next)
+	}
+	stored.checkMove(ctx, next)
+}
+
 func safeCRDUpdates(in *Input, op *render.Operator) []*finding.Finding {
 	var out []*finding.Finding
 	for _, next := range op.CRDs {
 		switch live := in.Facts.CRDs[next.Name]; {
 		case live == nil:
+			out = append(out, one(in.unservedConverter(op, next))...)
+		case op.Rollback:
+			out = append(out, in.safeCRDRollback(op, live, next)...)
 		case live.Keep(next, op.CSV.Name):
 			out = append(out, sharedCRD(op, live))
 		default:
-			out = append(out, one(storedVersionsKept(op, live.CRD, next))...)
-			out = append(out, one(storedObjectsValid(op, live.Stored, next))...)
+			out = slices.Concat(out, one(in.conversionServed(op, live, next)), one(storedVersionsKept(op, live, next)),
+				storedObjectsFit(op, live), one(strandedManagers(op, live)), one(risky(op, live)))
 		}
 	}
 	return out
 }
 
+func risky(op *render.Operator, live *LiveCRD) *finding.Finding {
+	if len(live.Risks) == 0 {
+		return nil
+	}
+	return finding.New(finding.SchemaNarrowed, op.CSV.Name, "changes the CRD %s in ways that may break manifests and clients: %s", live.CRD.Name, finding.List(live.Risks)).AsWarning()
+}
+
 // sharedCRD names the other owner even if it is in another namespace: anyone
 // who may read CRDs can read that from the annotations.
 func sharedCRD(op *render.Operator, live *LiveCRD) *finding.Finding {
-	var owners []string
-	for _, owner := range live.Owners {
-		owners = append(owners, owner.String())
-	}
-	f := finding.New(finding.SharedCRD, op.CSV.Name, "would narrow the CRD %s, which also belongs to %s", live.CRD.Name, finding.List(owners))
+	f := finding.New(finding.SharedCRD, op.CSV.Name, "would narrow the CRD %s, which also belongs to %s", live.CRD.Name, live.ownerList())
 	for _, owned := range op.CSV.Spec.CustomResourceDefinitions.Owned {
 		if owned.Name == live.CRD.Name && !apihelpers.HasServedCRDVersion(live.CRD, owned.Version) {
 			f.Message += fmt.Sprintf(", and as it is the CRD does not serve %s", owned.Version)
@@ -68,40 +126,24 @@ func sharedCRD(op *render.Operator, live *LiveCRD) *finding.Finding {
 	return f.AsWarning()
 }
 
-func storedVersionsKept(op *render.Operator, live, next *apiextensionsv1.CustomResourceDefinition) *finding.Finding {
-	dropped := slices.DeleteFunc(slices.Clone(live.Status.StoredVersions), func(name string) bool { return version(next, name) != nil })
-	if len(dropped) == 0 {
-		return nil
+func (live *LiveCRD) ownerList() string {
+	var owners []string
+	for _, owner := range live.Owners {
+		owners = append(owners, owner.String())
 	}
-	return finding.New(finding.StoredVersionRemoved, op.CSV.Name, "drops %s from the CRD %s, where objects may still be stored in it: risk of data loss",
-		finding.List(dropped), live.Name).
-		WithRemedy("rewrite every object in a version that stays, then take %s out of the CRD's status.storedVersions", finding.List(dropped))
+	return finding.List(owners)
 }
 
-func storedObjectsValid(op *render.Operator, stored Stored, next *apiextensionsv1.CustomResourceDefinition) *finding.Finding {
-	if stored.Rejected == 0 {
-		if stored.Err == nil {
-			return nil
-		}
-		return finding.New(finding.CheckSkipped, op.CSV.Name, "changes the schema of the CRD %s, whose objects cannot be checked: %v", next.Name, stored.Err).AsWarning()
-	}
-	named := slices.Clone(stored.Named)
-	if rest := stored.Rejected - len(named); rest > 0 {
-		named = append(named, fmt.Sprintf("%d not named here", rest))
-	}
-	f := finding.New(finding.StoredObjectsInvalid, op.CSV.Name, "has a schema for the CRD %s that rejects %d of its objects: %s",
-		next.Name, stored.Rejected, strings.Join(named, ", ")).
-		WithRemedy("change or delete those objects")
-	// The new version's own converter may make them valid.
-	f.Warning = hasWebhook(next)
-	return f
+func crdRef(c *crd) string { return finding.Ref("CustomResourceDefinition", "", c.Name) }
+
+func version(c *crd, name string) *apiextensionsv1.CustomResourceDefinitionVersion {
+	return crdschema.Version(c, name)
 }
 
-func version(crd *apiextensionsv1.CustomResourceDefinition, name string) *apiextensionsv1.CustomResourceDefinitionVersion {
-	for i := range crd.Spec.Versions {
-		if crd.Spec.Versions[i].Name == name {
-			return &crd.Spec.Versions[i]
-		}
-	}
-	return nil
+func serves(c *crd, name string) bool { return apihelpers.HasServedCRDVersion(c, name) }
+
+// storageVersion is empty for a CRD that the API server would refuse.
+func storageVersion(c *crd) string {
+	name, _ := apihelpers.GetCRDStorageVersion(c)
+	return name
 }

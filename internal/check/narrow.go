@@ -5,6 +5,8 @@ import (
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/davit/davit/internal/crdschema"
 )
 
 type props = apiextensionsv1.JSONSchemaProps
@@ -26,12 +28,7 @@ func narrows(live, next *apiextensionsv1.CustomResourceDefinition) bool {
 	return false
 }
 
-func schemaOf(v *apiextensionsv1.CustomResourceDefinitionVersion) *props {
-	if v.Schema == nil {
-		return nil
-	}
-	return v.Schema.OpenAPIV3Schema
-}
+func schemaOf(v *apiextensionsv1.CustomResourceDefinitionVersion) *props { return crdschema.Of(v) }
 
 func losesSubresource(old, now *apiextensionsv1.CustomResourceSubresources) bool {
 	if old == nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/davit/davit/internal/controller/csv"
 	"github.com/davit/davit/internal/controller/heal"
+	"github.com/davit/davit/internal/controller/migrate"
 	"github.com/davit/davit/internal/controller/serviceca"
 	"github.com/davit/davit/internal/controller/wake"
 )
@@ -21,6 +22,7 @@ func (p *parts) setupOperators(ctx context.Context) error {
 		(&csv.Controller{
 			Cached: p.cached, Writer: p.writer, Store: p.store, Discovery: p.inspector.Discovery, Events: p.events, Counters: p.counters, Healer: healer,
 		}).Setup(ctx, p.mgr),
+		(&migrate.Controller{Namespace: p.Namespace, Cached: p.cached, Direct: p.direct, REST: p.inspector.Discovery.Client, Events: p.events}).Setup(p.mgr),
 		(&serviceca.Controller{Namespace: p.Namespace, Cached: p.cached, Direct: p.direct, Events: p.events}).Setup(ctx, p.mgr),
 	)
 }

@@ -276,6 +276,7 @@ func (r *round) preflight(ctx context.Context, a *appraisal) error {
 	if err := r.Inspector.Gather(ctx, &in); err != nil {
 		return err
 	}
+	a.offer.StorageMoves = in.StorageMoves()
 	for i, findings := range check.Run(in) {
 		for _, f := range findings {
 			if f.Warning {

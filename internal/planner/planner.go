@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/catalog"
+	"github.com/davit/davit/internal/check"
 	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/fetch"
 	"github.com/davit/davit/internal/finding"
@@ -107,6 +108,8 @@ type Offer struct {
 	Approved bool
 	// Warnings block nothing.
 	Warnings []*finding.Finding
+	// StorageMoves start the migrations that were asked for, where only those block it.
+	StorageMoves []check.StorageMove
 }
 
 // fetchFunc gets a bundle's content, waiting for it or not.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/json"
 
+	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/bundle"
 	"github.com/davit/davit/internal/finding"
 )
@@ -124,7 +125,8 @@ func (op *Operator) decode(m bundle.Manifest, k kind) error {
 		for key := range Alongside(r) {
 			delete(r.Annotations, key)
 		}
-		delete(r.Annotations, AnnotationStorage)
+		// These are davit's own, or an administrator's requests.
+		maps.DeleteFunc(r.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, davit.Prefix) })
 		if converter := Converter(op.CSV, r.Name); converter != nil {
 			r.Spec.Conversion = Conversion(converter, op.CSV.Namespace, nil)
 			// An injector would put back its own CA, each time.

@@ -38,6 +38,9 @@ func (r *run) writeCRD(ctx context.Context, next *crd, existing metav1.Object, i
 			return err
 		}
 		owners = append(owners, others...)
+		if err := r.cancelStorageMove(ctx, live, item); err != nil {
+			return err
+		}
 	}
 	how := r.checked.CRDWrite(next, item.CSV)
 	// What a tenant may do with the manager's rights depends on what preflight saw.
@@ -73,16 +76,26 @@ func (r *run) writeCRD(ctx context.Context, next *crd, existing metav1.Object, i
 		return r.Writer.Apply(ctx, next)
 	}
 	render.MarkCRD(next, live, owners)
-	if csv.OwnsCRD(next.Name) {
+	// A version that comes back may have no way to convert to the newer storage version.
+	if csv.OwnsCRD(next.Name) && item.Rollback == nil {
 		render.DeferStorage(next, live, key)
 	}
-	if ends, err := r.endsConversion(ctx, next, live, item); err != nil {
-		return err
-	} else if ends {
-		// Apply would leave the rotated CA bundle behind, which is invalid by itself.
+	if known := r.checked.Facts.CRDs[next.Name]; known != nil && known.Whole(next) {
 		return r.Writer.Replace(ctx, next)
 	}
 	return r.Writer.Apply(ctx, next)
+}
+
+// cancelStorageMove takes back the move that the replaced CSV was to make once
+// it had succeeded. Neither a CRD that is kept nor one that is replaced whole
+// would lose that mark, which would take effect should that CSV ever run again.
+func (r *run) cancelStorageMove(ctx context.Context, live *crd, item *plan.Item) error {
+	if _, deferred := render.DeferredStorage(live, types.NamespacedName{Namespace: r.ip.Namespace, Name: item.From}); !deferred {
+		return nil
+	}
+	cleared := live.DeepCopy()
+	delete(cleared.Annotations, render.AnnotationStorage)
+	return r.Cached.Patch(ctx, cleared, client.MergeFromWithOptions(live, client.MergeFromWithOptimisticLock{}), client.FieldOwner(apply.FieldManager))
 }
 
 // convert points next at the CSV's conversion webhook, if it has one for it.
@@ -108,16 +121,4 @@ func (r *run) convert(ctx context.Context, next *crd, csv *v1alpha1.ClusterServi
 	}
 	next.Spec.Conversion = render.Conversion(converter, csv.Namespace, render.Rotation(&secret).Bundle())
 	return nil
-}
-
-// endsConversion reports whether the replaced CSV converts the CRD and the new bundle wants none.
-func (r *run) endsConversion(ctx context.Context, next, live *crd, item *plan.Item) (bool, error) {
-	if item.From == "" || next.Spec.Conversion != nil && next.Spec.Conversion.Strategy == apiextensionsv1.WebhookConverter {
-		return false, nil
-	}
-	var old v1alpha1.ClusterServiceVersion
-	if err := r.Cached.Get(ctx, client.ObjectKey{Namespace: r.ip.Namespace, Name: item.From}, &old, client.UnsafeDisableDeepCopy); err != nil {
-		return false, client.IgnoreNotFound(err)
-	}
-	return render.ConvertedBy(live, &old) != nil, nil
 }

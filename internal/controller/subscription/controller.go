@@ -173,8 +173,9 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 			offerErr = nil // The Subscription watches for its end, so that there is no need to keep trying.
 		}
 	}
+	moveErr := c.moveStorage(ctx, decision)
 	again, err := c.reportAll(ctx, state, decision, adoptions, offerErr)
-	return wake.Result(again, errors.Join(adoptErr, offerErr, err))
+	return wake.Result(again, errors.Join(adoptErr, offerErr, moveErr, err))
 }
 
 // reportAll writes each status, and returns when to look again.

@@ -138,8 +138,8 @@ func servedBy(op *installed.Operator, group tenancy.Group, all []v1alpha1.Cluste
 // inventoryOf lists what was written for csv. Without a record, that is what the CSV itself declares.
 func (p *Planner) inventoryOf(ctx context.Context, csv *v1alpha1.ClusterServiceVersion, group tenancy.Group, config *v1alpha1.SubscriptionConfig) (inventory.Inventory, error) {
 	in := render.Input{Bundle: &bundle.Bundle{CSV: csv}, Group: group}
-	revision, err := p.Store.Installed(ctx, client.ObjectKeyFromObject(csv))
-	if revision != nil {
+	installs, err := p.Store.Installs(ctx, csv.Namespace)
+	if revision, recorded := installs[csv.UID]; recorded {
 		var content *store.Content
 		if content, err = p.Store.Get(ctx, revision.Digest); err == nil {
 			in.Bundle = content.Bundle

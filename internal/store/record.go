@@ -93,24 +93,6 @@ func (r *Record) Latest() Revision {
 	return r.Revisions[len(r.Revisions)-1]
 }
 
-// Installed returns the newest revision that installed the named CSV, or nil.
-// It asks no package name, since the CSV's own word on that is no authority.
-func (s *Store) Installed(ctx context.Context, csv types.NamespacedName) (*Revision, error) {
-	records, err := s.records(ctx, client.MatchingLabels{LabelStored: StoredRecord, labelNamespace: csv.Namespace})
-	if err != nil {
-		return nil, err
-	}
-	var newest *Revision
-	for _, record := range records {
-		for i, revision := range record.Revisions {
-			if revision.CSV == csv.Name && (newest == nil || !revision.Time.Before(&newest.Time)) {
-				newest = &record.Revisions[i]
-			}
-		}
-	}
-	return newest, nil
-}
-
 // Record returns the record of a package, which is empty if there is none.
 func (s *Store) Record(ctx context.Context, namespace, pkg string) (*Record, error) {
 	record, _, err := s.record(ctx, namespace, pkg)

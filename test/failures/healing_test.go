@@ -189,6 +189,19 @@ func TestKind22_NothingComesBackForACSVThatGoesOrANamesake(t *testing.T) {
 	rig.Want(n, "writes", restoring, []string{})
 }
 
+// The namespace controller lets seconds pass before it deletes the CSV.
+func TestKind22_NothingComesBackInATerminatingNamespace(t *testing.T) {
+	t.Parallel()
+	o := fixture.Operator{Package: "evicted", Version: "1.0.0", EditCSV: listsNodes}
+	n := runningTenant(t, o)
+	binding := generated[rbacv1.ClusterRoleBindingList](n)[0]
+	mark := shared.Writes.Mark()
+	n.Delete(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: n.Name}})
+	n.Must(client.IgnoreNotFound(n.Client.Delete(n.Context(), &rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: binding}})))
+	rig.AwaitGone[csv](n, o.Name())
+	rig.Want(n, "writes", shared.Writes.Mentioning(mark, "PATCH /apis/rbac.authorization.k8s.io/v1/clusterrolebindings/"+binding), []string{})
+}
+
 func TestKind22_RestoresFromTheRecordAndNotFromAnEditedCSV(t *testing.T) {
 	t.Parallel()
 	o := fixture.Operator{Package: "greedy", Version: "1.0.0"}

@@ -136,8 +136,8 @@ var obstacleCount int
 
 // BenchmarkCause reports the longest that it took for a cause to be on the
 // Subscription (named-s), and to be off it again once fixed (resumed-s).
-// The fix comes when the manager has come to rest. For a custom resource, which
-// is read every 20 s, add settling to get the worst case.
+// The fix comes when the manager has come to rest. Custom resources are read
+// every 20 s, so their worst case is 4 s more than what is reported.
 func BenchmarkCause(b *testing.B) {
 	for _, name := range slices.Sorted(maps.Keys(obstacles)) {
 		b.Run(name, func(b *testing.B) {

@@ -69,10 +69,14 @@ type post struct {
 // NewLookout returns one that watches nothing yet.
 func NewLookout(mgr manager.Manager) (*Lookout, error) {
 	c, err := metadata.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	return newLookout(c, mgr.GetRESTMapper()), err
+}
+
+func newLookout(c metadata.Interface, mapper meta.RESTMapper) *Lookout {
 	return &Lookout{
-		client: c, mapper: mgr.GetRESTMapper(),
+		client: c, mapper: mapper,
 		posts: map[Scope]*post{}, held: map[reconcile.Request]sets.Set[Interest]{}, stirred: map[reconcile.Request]time.Time{},
-	}, err
+	}
 }
 
 // Start is called by the controller, before its first reconcile.

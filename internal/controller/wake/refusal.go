@@ -7,6 +7,8 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
@@ -62,7 +64,26 @@ func Refusal(namespace string, cause *finding.Finding, operators []*render.Opera
 			named = append(named, Interest{Scope: Scope{Kind: kind, Namespace: o.GetNamespace(), Name: o.GetName()}})
 		}
 	}
-	return append(Admission(namespace), named...)
+	return slices.Concat(Admission(namespace), named, services(cause))
+}
+
+// services covers those that are at fault, such as the one that is to convert a CRD, and their pods.
+func services(f *finding.Finding) []Interest {
+	var out []Interest
+	if key, is := strings.CutPrefix(f.Object, "Service "); is {
+		namespace, name, _ := strings.Cut(key, "/")
+		// A bundle may have written the name, and it must not change the selector.
+		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Label(name)) == 0 {
+			out = []Interest{
+				{Scope: Scope{Kind: corev1.SchemeGroupVersion.WithKind("Service"), Namespace: namespace, Name: name}},
+				{Scope: Scope{Kind: discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), Namespace: namespace, Labels: discoveryv1.LabelServiceName + "=" + name}},
+			}
+		}
+	}
+	for _, cause := range f.Causes {
+		out = append(out, services(cause)...)
+	}
+	return out[:min(len(out), maxNamed)]
 }
 
 func concernsAdmission(f *finding.Finding) bool {

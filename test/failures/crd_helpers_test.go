@@ -117,6 +117,12 @@ func subscribeAhead(n *rig.Namespace, pkg string, edits ...func(*v1alpha1.Subscr
 	rig.Await[operatorsv1.Operator](n, pkg+"."+n.Name, nil)
 }
 
+// wantUpgradePrevented overlooks the roles for users of the installed version, which may come late.
+func wantUpgradePrevented(n *rig.Namespace, mark int, next fixture.Operator) {
+	n.Helper()
+	shared.Writes.WantPrevented(n, mark, next.Name(), "/customresourcedefinitions/"+next.CRD().Name)
+}
+
 func askForMigration(n *rig.Namespace, o fixture.Operator, value string) {
 	n.Helper()
 	rig.Edit(n, o.CRD().Name, func(c *crd) { metav1.SetMetaDataAnnotation(&c.ObjectMeta, davit.AnnotationMigrate, value) })

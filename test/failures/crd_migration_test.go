@@ -55,7 +55,7 @@ func TestKind18_StoredVersionRemoved(t *testing.T) {
 			n.AwaitBlocked(pkg, finding.StoredVersionRemoved, "drops v1alpha1", "kubectl annotate crd "+last.CRD().Name+" davit.dev/migrate=true", tc.step)
 			askForMigration(n, last, "yes")
 			awaitBlockedBy(n, pkg, `malformed annotation davit.dev/migrate: "yes"`)
-			shared.Writes.WantPrevented(n, mark, pkg)
+			wantUpgradePrevented(n, mark, last)
 
 			askForMigration(n, last, "true")
 			n.AwaitLatest(pkg, last.Name())

@@ -44,7 +44,7 @@ func TestKind17_StoredObjectsBreakTheSchema(t *testing.T) {
 		n.Name+"/twice (spec.tags[1]: Duplicate value; status.phase: should match '^[A-Z]')")
 	wantUntold(n, sub.Status.GetCondition(davit.ConditionBlocked).Message, "private", "77777", "hidden", foreign.Name)
 	rig.Want(n, "the old version runs on", rig.Is(sub, davit.ConditionReady), true)
-	shared.Writes.WantPrevented(n, mark, "stricter")
+	wantUpgradePrevented(n, mark, v[1])
 
 	for name := range unfit {
 		own.put(name, fit)

@@ -41,7 +41,7 @@ const maxNamed = 10
 var beyondAdmission = []finding.Code{
 	finding.NoOperatorGroup, finding.TooManyOperatorGroups, finding.InvalidOperatorGroup, finding.UnsupportedInstallMode,
 	finding.KubernetesTooOld, finding.KindNotServed, finding.KindNotInstallable, finding.ServiceAccountNotFound, finding.AccountLacksRights,
-	finding.StoredObjectsInvalid, finding.StoredVersionRemoved, finding.SharedCRD, finding.ReservedCRD,
+	finding.StoredObjectsInvalid, finding.StoredVersionRemoved, finding.ConversionRemoved, finding.FieldsPruned, finding.SharedCRD, finding.ReservedCRD,
 }
 
 // Refusal returns what may lift the refusal of operators, besides the kinds that the manager caches.
@@ -56,7 +56,7 @@ func Refusal(namespace string, cause *finding.Finding, operators []*render.Opera
 		}
 		objects = append(objects, render.Running(op.CSV, tenancy.Group{Namespace: namespace})...)
 	}
-	var named []Interest
+	named := absentServers(cause)
 	text := cause.Error()
 	for _, o := range objects {
 		kind := o.GetObjectKind().GroupVersionKind()

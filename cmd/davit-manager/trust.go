@@ -33,11 +33,12 @@ func trustFlags(flags *pflag.FlagSet, o *manager.Options) (finish func() error) 
 	flags.BoolVar(&o.RequireScopedGroups, "require-scoped-groups", false, "install only under OperatorGroups that name a service account, except in --unscoped-namespaces")
 	flags.StringSliceVar(&o.UnscopedNamespaces, "unscoped-namespaces", nil, "`NAMESPACES` to which --require-scoped-groups does not apply")
 	return func() error {
-		var errs [3]error
+		var errs [4]error
 		o.Registries.Proxy = *httpproxy.FromEnvironment()
 		o.Registries.PullSecrets, errs[0] = secretNames(*secrets, o.Namespace)
 		o.Network.Allowed, errs[1] = networks("--allowed-network", *allowed)
 		o.Network.Blocked, errs[2] = networks("--blocked-network", *blocked)
+		_, errs[3] = o.Registries.Files()
 		switch {
 		case o.FetchThroughPods && o.HelperImage == "":
 			return errors.New("--fetch-through-pods needs --helper-image")

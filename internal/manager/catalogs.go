@@ -22,6 +22,8 @@ func (p *parts) setupCatalogs() error {
 	}
 	return catalogsource.Setup(p.mgr, catalogsource.Options{
 		Sources: p.sources, Directories: directories, CacheDir: p.CacheDir, InsecureRegistries: p.InsecureRegistries, AllowLoopback: p.AllowLoopback,
+		Network: p.Network, Registries: p.registries,
+		CacheSize: p.CacheSize, NamespaceDisk: p.NamespaceDisk, NamespaceMemory: p.NamespaceMemory, GlobalNamespace: p.GlobalNamespace,
 	})
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/controller/heal"
 	"github.com/davit/davit/internal/metrics"
+	"github.com/davit/davit/internal/registry"
 	"github.com/davit/davit/internal/source"
 	"github.com/davit/davit/internal/store"
 	"github.com/davit/davit/internal/version"
@@ -102,6 +103,7 @@ type parts struct {
 	events         events.EventRecorder
 	counters       *metrics.Counters
 	sources        *source.Set
+	registries     *registry.Loader
 	writer         apply.Writer
 	store          *store.Store
 	inspector      *cluster.Inspector
@@ -116,12 +118,13 @@ func setup(ctx context.Context, mgr manager.Manager, direct client.Client, open 
 	cached := mgr.GetClient()
 	p := &parts{
 		Options: o, mgr: mgr, cached: cached, direct: direct,
-		events:    mgr.GetEventRecorder(apply.FieldManager),
-		counters:  metrics.NewCounters(),
-		sources:   &source.Set{},
-		writer:    apply.Writer{Cached: cached, Direct: direct},
-		store:     &store.Store{Namespace: o.Namespace, Cached: cached, Direct: direct},
-		inspector: &cluster.Inspector{Cached: cached, Direct: direct, Discovery: cluster.Discovery{Client: discoverer.RESTClient()}},
+		events:     mgr.GetEventRecorder(apply.FieldManager),
+		counters:   metrics.NewCounters(),
+		sources:    &source.Set{},
+		registries: registries(o.Registries, discoverer.RESTClient()),
+		writer:     apply.Writer{Cached: cached, Direct: direct},
+		store:      &store.Store{Namespace: o.Namespace, Cached: cached, Direct: direct},
+		inspector:  &cluster.Inspector{Cached: cached, Direct: direct, Discovery: cluster.Discovery{Client: discoverer.RESTClient()}},
 	}
 	return errors.Join(
 		cluster.IndexSubjects(ctx, mgr.GetFieldIndexer()),

@@ -4,6 +4,8 @@ import (
 	"context"
 	"net"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/davit/davit/internal/netguard"
 	"github.com/davit/davit/internal/registry"
 )
@@ -24,4 +26,10 @@ type Trust struct {
 
 	RequireScopedGroups bool
 	UnscopedNamespaces  []string
+}
+
+func registries(settings registry.Settings, api rest.Interface) *registry.Loader {
+	return &registry.Loader{Settings: settings, Get: func(ctx context.Context, path string) ([]byte, error) {
+		return api.Get().AbsPath(path).SetHeader("Accept", "application/json").DoRaw(ctx)
+	}}
 }

@@ -13,10 +13,13 @@ import (
 
 // cache gives each source a store of its own, at NAMESPACE/NAME, so that none
 // is served what another has fetched.
-type cache struct{ dir string }
+type cache struct {
+	dir  string
+	disk *unpack.Disk
+}
 
 func (c cache) store(key types.NamespacedName) unpack.Store {
-	return unpack.Store{Dir: filepath.Join(c.dir, key.Namespace, key.Name)}
+	return unpack.Store{Dir: filepath.Join(c.dir, key.Namespace, key.Name), Disk: c.disk, Namespace: key.Namespace}
 }
 
 // keys returns the sources that have a store.

@@ -233,7 +233,7 @@ func TestSpecsThatAreRefusedOrPartlyIgnored(t *testing.T) {
 		UpdateStrategy: &v1alpha1.UpdateStrategy{RegistryPoll: &v1alpha1.RegistryPoll{RawInterval: "10m"}},
 	})
 	w.ready("ignored", "a.v1.0.0")
-	w.await("ignored", davit.ConditionSpecIgnored, "True", "spec.secrets", "registryPoll")
+	w.await("ignored", davit.ConditionSpecIgnored, "True", "registryPoll")
 }
 
 func TestASpecThatOnlyTheCRDAdmits(t *testing.T) {

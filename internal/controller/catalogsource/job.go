@@ -136,7 +136,7 @@ func (js *jobs) load(ctx context.Context, j *job) (c content, err error) {
 		}
 		j.watch = ""
 	}
-	return js.reader.read(ctx, j.origin, js.cache.store(j.origin.key))
+	return js.withinBudget(ctx, j.origin.key, func() (content, error) { return js.reader.read(ctx, j.origin, js.cache.store(j.origin.key)) })
 }
 
 // keep removes from the source's store whatever the job does not use.

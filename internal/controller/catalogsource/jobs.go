@@ -18,6 +18,7 @@ type jobs struct {
 	reader  *reader
 	cache   cache
 	timing  timing
+	budget  *budget
 	// changed is called when a job starts, and when its outcome changes.
 	changed func(types.NamespacedName)
 
@@ -78,6 +79,7 @@ func (js *jobs) forget(key types.NamespacedName) {
 	defer js.mu.Unlock()
 	js.drop(key)
 	js.replace(&job{origin: origin{key: key}}, func(ctx context.Context, j *job) {
+		js.budget.claim(key, nil)
 		if err := js.cache.remove(key); err != nil {
 			logr.FromContextOrDiscard(ctx).Error(err, "Cannot remove a deleted catalog from the cache")
 		}
@@ -141,6 +143,7 @@ func (js *jobs) publish(ctx context.Context, j *job, next outcome) bool {
 	if ctx.Err() != nil {
 		return false
 	}
+	next.State = js.budget.charge(j.origin.key, next.State)
 	js.sources.Put(j.origin.key, next.State)
 	j.outcome = next
 	js.changed(j.origin.key)

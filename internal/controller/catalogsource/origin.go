@@ -31,6 +31,7 @@ type origin struct {
 
 	configMap                  string
 	address, image, catalogDir string
+	access                     access
 	// onlyTemplate means that an image template stands in for the image.
 	onlyTemplate bool
 	// malformed is why the spec cannot be decoded. The rest is then empty.
@@ -38,7 +39,7 @@ type origin struct {
 }
 
 func originOf(cs *v1alpha1.CatalogSource) origin {
-	o := origin{key: types.NamespacedName{Namespace: cs.Namespace, Name: cs.Name}, uid: cs.UID, sourceType: cs.Spec.SourceType}
+	o := origin{key: types.NamespacedName{Namespace: cs.Namespace, Name: cs.Name}, uid: cs.UID, sourceType: cs.Spec.SourceType, access: accessOf(cs)}
 	if f := cluster.Malformed(cs); f != nil {
 		o.malformed = f.Message
 	}
@@ -58,7 +59,9 @@ func originOf(cs *v1alpha1.CatalogSource) origin {
 }
 
 // pullName tells the content of this image source from that of any other spec or object.
-func (o origin) pullName() string { return fmt.Sprintf("%s %q %q", o.uid, o.image, o.catalogDir) }
+func (o origin) pullName() string {
+	return fmt.Sprintf("%s %q %q %s", o.uid, o.image, o.catalogDir, o.access.secrets)
+}
 
 // configMaps returns the names of those that the content comes from.
 func (o origin) configMaps() []string {
@@ -76,9 +79,6 @@ func (o origin) configMaps() []string {
 // this version does not do.
 func ignored(cs *v1alpha1.CatalogSource) []*finding.Finding {
 	var all []*finding.Finding
-	if len(cs.Spec.Secrets) > 0 {
-		all = append(all, unsupported("spec.secrets", "use images that anyone may pull"))
-	}
 	if cs.Poll() {
 		all = append(all, unsupported("spec.updateStrategy.registryPoll", "for new content, change spec.image or the annotation "+davit.AnnotationRefresh))
 	}

@@ -58,13 +58,13 @@ func (r *reader) read(ctx context.Context, o origin, store unpack.Store) (c cont
 		err = invalid("spec.sourceType %q is unknown", o.sourceType).WithRemedy("set it to grpc or configmap")
 	}
 	if err == nil {
-		c.snapshot = r.withBundleImages(c.snapshot)
+		c.snapshot = r.withBundleImages(o, c.snapshot)
 	}
 	return c, err
 }
 
-func (r *reader) withBundleImages(s *source.Snapshot) *source.Snapshot {
-	return &source.Snapshot{Catalog: s.Catalog, Content: r.puller.WithBundles(s.Content)}
+func (r *reader) withBundleImages(o origin, s *source.Snapshot) *source.Snapshot {
+	return &source.Snapshot{Catalog: s.Catalog, Content: r.pullerFor(o).WithBundles(s.Content)}
 }
 
 // lastPulled returns what an image source served before a restart, if the disk
@@ -82,7 +82,7 @@ func (r *reader) lastPulled(ctx context.Context, o origin, store unpack.Store, p
 		logr.FromContextOrDiscard(ctx).Error(err, "Cannot read the catalog that was pulled last")
 		return content{}
 	}
-	return content{snapshot: r.withBundleImages(snapshot), entry: entry}
+	return content{snapshot: r.withBundleImages(o, snapshot), entry: entry}
 }
 
 func (r *reader) directory(ctx context.Context, o origin, store unpack.Store) (c content, err error) {
@@ -109,7 +109,7 @@ func (r *reader) image(ctx context.Context, o origin, store unpack.Store) (c con
 	case o.image == "":
 		return c, invalid("type %s needs spec.image", o.sourceType).WithRemedy("set it to a catalog image")
 	}
-	if c.snapshot, c.entry, err = r.puller.Catalog(ctx, o.image, o.catalogDir, store); err != nil {
+	if c.snapshot, c.entry, err = r.pullerFor(o).Catalog(ctx, o.image, o.catalogDir, store); err != nil {
 		return c, err
 	}
 	if err := c.entry.Remember(o.pullName()); err != nil {

@@ -20,8 +20,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	eventsource "sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/davit/davit/internal/netguard"
+	registries "github.com/davit/davit/internal/registry"
 	"github.com/davit/davit/internal/source"
 	"github.com/davit/davit/internal/source/image"
+	"github.com/davit/davit/internal/source/unpack"
 )
 
 // Options configure Setup.
@@ -36,6 +39,13 @@ type Options struct {
 	InsecureRegistries []string
 	// AllowLoopback allows registries on this machine.
 	AllowLoopback bool
+	// Network guards the addresses that sources name. Its AllowLoopback is the one above.
+	Network    netguard.Guard
+	Registries *registries.Loader
+	// CacheSize bounds CacheDir. The other two bound each namespace but
+	// GlobalNamespace. They are in bytes, and 0 is no bound.
+	CacheSize, NamespaceDisk, NamespaceMemory int64
+	GlobalNamespace                           string
 }
 
 // timing is apart from Options so that only tests can change it.
@@ -69,13 +79,22 @@ func setup(mgr manager.Manager, o Options, t timing) error {
 	if err != nil {
 		return err
 	}
+	o.Network.AllowLoopback = o.AllowLoopback
+	disk := cache{filepath.Join(o.CacheDir, "sources", "v1"), unpack.NewDisk(o.CacheSize, o.NamespaceDisk, o.GlobalNamespace)}
 	reader := &reader{
 		live:        direct,
 		directories: o.Directories,
-		puller:      image.NewPuller(image.Options{CacheDir: o.CacheDir, InsecureRegistries: o.InsecureRegistries, AllowLoopback: o.AllowLoopback}),
+		puller: image.NewPuller(image.Options{
+			CacheDir: o.CacheDir, InsecureRegistries: o.InsecureRegistries, AllowLoopback: o.AllowLoopback, Network: o.Network, Registries: o.Registries, Disk: disk.disk,
+		}),
+	}
+	reader.puller.SurveyCache()
+	for _, key := range disk.keys() {
+		disk.store(key).Survey()
 	}
 	status := &statusController{client: mgr.GetClient(), direct: direct, announce: t.announce}
-	status.jobs = newJobs(mgr.GetLogger().WithName("catalogs"), o.Sources, reader, cache{filepath.Join(o.CacheDir, "sources", "v1")}, t, status.wake)
+	status.jobs = newJobs(mgr.GetLogger().WithName("catalogs"), o.Sources, reader, disk, t, status.wake)
+	status.jobs.budget = &budget{limit: o.NamespaceMemory, exempt: o.GlobalNamespace, tenants: map[string]*tenant{}}
 	load := &loadController{cached: mgr.GetClient(), directories: o.Directories, jobs: status.jobs}
 	return errors.Join(
 		mgr.Add(status.jobs),

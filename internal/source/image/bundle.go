@@ -14,7 +14,7 @@ import (
 	"github.com/davit/davit/internal/source/unpack"
 )
 
-// cachedBundles is how many bundle images stay on disk.
+// cachedBundles is how many bundle images of one namespace stay on disk.
 const cachedBundles = 256
 
 var bundleLimits = limits{
@@ -52,11 +52,12 @@ func (c content) Bundle(ctx context.Context, b *catalog.Bundle) (*bundle.Bundle,
 // Bundle reads a registry+v1 bundle image. A tag is looked up each time; a
 // digest that is cached needs no network. Errors are findings.
 func (p *Puller) Bundle(ctx context.Context, image string) (*bundle.Bundle, error) {
-	entry, err := p.pull(ctx, job{image: image, limits: bundleLimits, store: p.bundles, choose: bundlePart})
+	store := p.bundles(p.access.Namespace)
+	entry, err := p.pull(ctx, job{image: image, limits: bundleLimits, store: store, choose: bundlePart})
 	if err != nil {
 		return nil, err
 	}
-	if err := p.bundles.Trim(cachedBundles); err != nil {
+	if err := store.Trim(cachedBundles); err != nil {
 		logr.FromContextOrDiscard(ctx).Error(err, "Cannot trim the cache of bundle images")
 	}
 	b, err := bundle.Read(os.DirFS(entry.Files()))

@@ -51,8 +51,9 @@ func catalogPart(dir string, labels map[string]string) (selection, error) {
 		return selection{}, finding.New(finding.SourceUnsupported, "", "SQLite catalogs are not supported by this version").
 			WithRemedy("convert it to a file-based catalog with opm migrate")
 	}
+	guessed := dir == ""
 	dir = path.Join("/", cmp.Or(dir, usualConfigs))
 	missing := finding.New(finding.ImageContentInvalid, "", "it has no files in %.200q", dir).
 		WithRemedy("name a file-based catalog image, or set spec.grpcPodConfig.extractContent.catalogDir to the catalog's directory")
-	return selection{root: dir, dirs: []string{dir}, missing: missing}, nil
+	return selection{root: dir, dirs: []string{dir}, missing: missing, guessed: guessed}, nil
 }

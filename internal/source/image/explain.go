@@ -11,33 +11,40 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"syscall"
 
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/netguard"
+	"github.com/davit/davit/internal/registry"
 )
 
-const checkReachable = "check the registry's name, and that the manager can reach it directly: this version uses no mirror or proxy"
+const checkReachable = "check the registry's name, and that the manager can reach it, a mirror or a proxy"
 
 // explain words a failed pull. It never passes a library's text on, since that
 // may quote a response from any server that the manager can reach, and holds
 // ports, addresses and signed URLs that differ at each attempt.
-func explain(err error, registry string) *finding.Finding {
+func explain(err error, host string) *finding.Finding {
 	if f, ok := errors.AsType[*finding.Finding](err); ok {
 		return f
 	}
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
 		return explainAnswer(answer)
 	}
-	if errors.Is(err, errAddress) {
-		return finding.New(finding.RegistryNotAllowed, "", "%v", errAddress).WithRemedy("use a registry at another address")
+	if reason := netguard.Refused(err); reason != nil {
+		return finding.New(finding.RegistryNotAllowed, "", "%v", reason).WithRemedy("use a registry at another address")
+	}
+	if errors.Is(err, errRateLimited) {
+		return finding.New(finding.RegistryRateLimited, "", "%v", errRateLimited).
+			WithRemedy("wait, since the pull is tried again when the registry allows it, or use a pull secret or a mirror")
 	}
 	// For a private address both schemes are tried. What happened to HTTPS
 	// tells more than the refusal of plain HTTP, so it comes first.
 	if errors.Is(err, http.ErrSchemeMismatch) {
-		return refusePlainHTTP(registry)
+		return refusePlainHTTP(host)
 	}
 	if f := explainConnection(err); f != nil {
 		return f
@@ -72,20 +79,43 @@ func explainAnswer(answer *transport.Error) *finding.Finding {
 		status += fmt.Sprintf(" (%s)", answer.Errors[0].Code)
 	}
 	f := failed("the registry answered %s", status)
-	switch answer.StatusCode {
-	case http.StatusNotFound:
+	if answer.StatusCode == http.StatusNotFound {
 		return f.WithRemedy("check the repository and its tag or digest, or push the image")
-	case http.StatusUnauthorized, http.StatusForbidden:
-		return f.WithRemedy("check that the repository exists and is public: pull secrets are not supported by this version")
 	}
 	return f.WithRemedy("wait for the registry to recover; the pull is tried again")
+}
+
+// explainDenial adds which credentials the registry turned down.
+func explainDenial(f *finding.Finding, host string, tried []registry.Key, faults []string) {
+	if len(tried) == 0 {
+		f.Message += ", and no pull secret has credentials for it"
+		f.Remedy = "check that the repository exists, and name a pull secret for " + host + " in the CatalogSource's spec.secrets"
+	} else {
+		var secrets []string
+		for _, key := range tried {
+			secrets = append(secrets, key.From)
+		}
+		f.Message += " to the credentials in " + finding.List(slices.Compact(secrets))
+		f.Remedy = "check that the repository exists, and that those credentials are current and may read it"
+	}
+	if len(faults) > 0 {
+		f.Message += " (" + finding.List(faults) + ")"
+	}
 }
 
 // explainConnection returns nil unless err is trouble on the way to the registry.
 func explainConnection(err error) *finding.Finding {
 	if invalid, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return failed("the registry's certificate %s", certificateFault(invalid.Err)).
-			WithRemedy("give the registry a valid certificate from an authority that the manager trusts")
+			WithRemedy("give the registry a valid certificate, and the manager its authority with --registry-ca")
+	}
+	if refused, ok := errors.AsType[proxyError](err); ok {
+		return failed("%v", refused).WithRemedy("check that the proxy allows the registry, and the credentials in HTTPS_PROXY")
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "proxyconnect" {
+		return failed("the proxy cannot be reached").WithRemedy("check the manager's HTTPS_PROXY and NO_PROXY")
+	} else if ok && op.Op == "remote error" {
+		return failed("the registry ended the TLS handshake (%v)", op.Err).WithRemedy("if it wants a client certificate, give the manager one in --hosts-dir")
 	}
 	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
 		return failed("the name %s does not resolve", lookup.Name).WithRemedy(checkReachable)

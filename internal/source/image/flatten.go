@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/source/unpack"
@@ -34,6 +34,8 @@ type selection struct {
 	dirs []string
 	// missing is the error if they hold no file.
 	missing *finding.Finding
+	// guessed means that nothing said where the content is.
+	guessed bool
 }
 
 func (s selection) holds(name string) bool {
@@ -80,7 +82,7 @@ type flattener struct {
 
 // flatten writes the selected part of an image to folder. Links to its files
 // become copies.
-func flatten(ctx context.Context, layers []v1.Layer, part selection, limit int64, folder *unpack.Folder) error {
+func flatten(ctx context.Context, layers []Opener, part selection, limit int64, folder *unpack.Folder) error {
 	if len(layers) > maxLayers {
 		return finding.New(finding.ArchiveTooLarge, "", "it passes the limit of %d layers", maxLayers)
 	}
@@ -106,6 +108,10 @@ func flatten(ctx context.Context, layers []v1.Layer, part selection, limit int64
 
 // blame names the layer, unless the fault lies elsewhere.
 func (f *flattener) blame(err error) error {
+	if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return finding.New(finding.ArchiveTooLarge, "", "layer %d passes the limit of %s for zstd's window", f.layer, unpack.Size(maxWindow)).
+			WithRemedy("compress it at a lower level")
+	}
 	_, told := errors.AsType[*finding.Finding](err)
 	_, answered := errors.AsType[*transport.Error](err)
 	_, unsent := errors.AsType[*url.Error](err)
@@ -115,8 +121,8 @@ func (f *flattener) blame(err error) error {
 	return failed("layer %d does not match its digest, or is not a tar archive", f.layer).WithRemedy("push the image again")
 }
 
-func (f *flattener) read(layer v1.Layer, scan *scanner) error {
-	stream, err := layer.Uncompressed()
+func (f *flattener) read(open Opener, scan *scanner) error {
+	stream, err := open()
 	if err != nil {
 		return err
 	}

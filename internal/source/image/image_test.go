@@ -25,6 +25,7 @@ import (
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/fixture"
+	"github.com/davit/davit/internal/netguard"
 	"github.com/davit/davit/internal/source/image/imagetest"
 	"github.com/davit/davit/internal/source/unpack"
 )
@@ -257,7 +258,7 @@ func TestFailedPulls(t *testing.T) {
 		}
 	}
 	for want, o := range map[string]override{
-		"pull secrets are not supported": {"/manifests/", answer(http.StatusForbidden, "PRIVATE")},
+		"no pull secret has credentials": {"/manifests/", answer(http.StatusForbidden, "PRIVATE")},
 		"not a valid token, manifest":    {"/manifests/", answer(http.StatusOK, "PRIVATE")},
 		"more than 4 MiB":                {"/manifests/", answer(http.StatusOK, strings.Repeat(" ", maxDocument+1))},
 		"redirected more than 10 times":  {"/manifests/", func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, r.URL.Path, http.StatusFound) }},
@@ -298,11 +299,7 @@ func TestPlainHTTPNeedsListing(t *testing.T) {
 	// The library would use plain HTTP for the first two by itself.
 	for _, host := range []string{"10.0.0.1:5000", "registry.localhost:5000", "registry.test:5000"} {
 		use := func(insecure string) {
-			b.Puller = NewPuller(Options{InsecureRegistries: []string{insecure}})
-			// Every name leads to the test's registry.
-			b.transport.DialContext = func(ctx context.Context, network, _ string) (net.Conn, error) {
-				return new(net.Dialer).DialContext(ctx, network, b.host)
-			}
+			b.Puller = NewPuller(Options{InsecureRegistries: []string{insecure}, Network: leadingTo(b.host)})
 		}
 		use(strings.TrimSuffix(host, ":5000"))
 		requests := b.requests.Load()
@@ -324,14 +321,15 @@ func TestLoopbackNeedsAllowing(t *testing.T) {
 	}
 }
 
-func TestMayDial(t *testing.T) {
-	for addr, want := range map[string]bool{
-		"192.0.2.1": true, "10.0.0.1": true, "fd00::1": true,
-		"127.0.0.2": false, "::1": false, "::ffff:127.0.0.1": false, "0.0.0.0": false, "169.254.0.1": false, "fe80::1%eth0": false,
-	} {
-		if got := (Options{}).mayDial(netip.MustParseAddr(addr)); got != want {
-			t.Errorf("%s: got %v", addr, got)
-		}
+// leadingTo has every name and address lead to a test's own server.
+func leadingTo(server string) netguard.Guard {
+	return netguard.Guard{
+		Lookup: func(context.Context, string) ([]netip.Addr, error) {
+			return []netip.Addr{netip.MustParseAddr("192.0.2.1")}, nil
+		},
+		Connect: func(ctx context.Context, _ netip.AddrPort) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "tcp", server)
+		},
 	}
 }
 

@@ -1,14 +1,16 @@
-// Package image reads catalogs and bundles from registries, anonymously. It
-// never runs an image, and keeps only the directories that it needs.
+// Package image reads catalogs and bundles from registries and their mirrors.
+// It never runs an image, and keeps only the directories that it needs.
 package image
 
 import (
 	"context"
 	"errors"
-	"net/http"
-	"path/filepath"
+	"fmt"
+	"io/fs"
+	"net/url"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -17,8 +19,9 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/netguard"
+	"github.com/davit/davit/internal/registry"
 	"github.com/davit/davit/internal/source/unpack"
-	"github.com/davit/davit/internal/version"
 )
 
 // Options say where a Puller may connect, and where it keeps bundles.
@@ -29,30 +32,37 @@ type Options struct {
 	InsecureRegistries []string
 	// AllowLoopback allows registries on this machine, by plain HTTP too.
 	AllowLoopback bool
+	// Network guards every connection. Its AllowLoopback is the one above.
+	Network netguard.Guard
+	// Registries and Disk may be nil.
+	Registries *registry.Loader
+	Disk       *unpack.Disk
 }
 
 // Puller pulls images. It is safe for concurrent use.
 type Puller struct {
-	options   Options
-	transport *http.Transport
-	stall     time.Duration
-	bundles   unpack.Store
+	options Options
+	access  Access
+	stall   time.Duration
 	// refused has the finding.Finding of each unpack.Entry whose image is at
 	// fault, so that a retry does not download it again.
 	refused *lru.Cache
+	// transports are by connection, sessions by place and credentials, and pauses by caller.
+	transports, sessions, pauses *lru.Cache
 }
 
-// rememberedRefusals bounds Puller.refused.
-const rememberedRefusals = 1024
+// remembered bounds each of a Puller's caches but that of transports.
+const remembered = 1024
 
 // NewPuller returns a Puller that has touched neither disk nor network.
 func NewPuller(o Options) *Puller {
+	o.Network.AllowLoopback = o.AllowLoopback
+	if o.Registries == nil {
+		o.Registries = &registry.Loader{}
+	}
 	return &Puller{
-		options:   o,
-		transport: newTransport(o),
-		stall:     stallTimeout,
-		bundles:   unpack.Store{Dir: filepath.Join(o.CacheDir, "bundle-images", "v1")},
-		refused:   lru.New(rememberedRefusals),
+		options: o, stall: stallTimeout,
+		refused: lru.New(remembered), transports: lru.New(maxTransports), sessions: lru.New(remembered), pauses: lru.New(remembered),
 	}
 }
 
@@ -75,67 +85,95 @@ type job struct {
 	choose func(labels map[string]string) (selection, error)
 }
 
-// id names the result for a digest. It includes the repository, because to
-// know a digest is not to be able to pull it.
-func (j job) id(ref name.Reference, digest string) string {
-	return ref.Context().Name() + "@" + digest + " " + j.variant
+// id names a job's result for a digest. It includes the repository and who
+// asks, because to know a digest is not to be able to pull it.
+func (p *Puller) id(j job, ref name.Reference, digest string) string {
+	return fmt.Sprintf("%s@%s %q %s", ref.Context().Name(), digest, j.variant, p.access.scope())
 }
 
-func (p *Puller) parse(image string) (name.Reference, error) {
+// admit parses a reference that the administrator allows. Its errors are findings.
+func (p *Puller) admit(ctx context.Context, image string) (name.Reference, *registry.Config, error) {
 	ref, err := name.ParseReference(image)
-	if err == nil && p.options.mayUsePlainHTTP(ref.Context().RegistryStr()) {
-		ref, err = name.ParseReference(image, name.Insecure)
-	}
-	if err != nil {
-		return nil, finding.New(finding.ImagePullFailed, object(image), "this is not an image reference").
+	// The library lets through "..", with which a path could leave an allowed prefix.
+	if err != nil || !fs.ValidPath(ref.Context().RepositoryStr()) {
+		return nil, nil, finding.New(finding.ImagePullFailed, object(image), "this is not an image reference").
 			WithRemedy("write it as REGISTRY/REPOSITORY:TAG or REGISTRY/REPOSITORY@sha256:DIGEST")
 	}
-	return ref, nil
+	config, err := p.options.Registries.Config(ctx)
+	if err == nil {
+		err = config.Admit(ref)
+	}
+	if err != nil {
+		return nil, nil, about(image, err)
+	}
+	return ref, config, nil
+}
+
+func about(image string, err error) *finding.Finding {
+	f := finding.From(err, finding.ImagePullFailed, "")
+	f.Object = object(image)
+	return f
 }
 
 // pull does a job. Its errors are findings.
-func (p *Puller) pull(ctx context.Context, j job) (unpack.Entry, error) {
-	ref, err := p.parse(j.image)
+func (p *Puller) pull(ctx context.Context, j job) (entry unpack.Entry, _ error) {
+	ref, config, err := p.admit(ctx, j.image)
 	if err != nil {
-		return unpack.Entry{}, err
+		return entry, err
 	}
 	if digest, pinned := ref.(name.Digest); pinned {
-		if entry, found := j.store.Find(j.id(ref, digest.DigestStr())); found {
+		if entry, found := j.store.Find(p.id(j, ref, digest.DigestStr())); found {
 			return entry, nil
 		}
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, j.limits.time,
 		finding.New(finding.ImagePullFailed, "", "the pull did not end within %v", j.limits.time).WithRemedy("use a nearer registry"))
 	defer cancel()
-	entry, err := p.fetch(ctx, ref, j)
+	if p.access.Nodes != nil {
+		entry, err = p.copyFromNode(ctx, ref, j)
+	} else {
+		ctx, streaming := mayStream(ctx)
+		err = p.visit(ctx, config, ref, func(at name.Reference, options ...remote.Option) (err error) {
+			defer streaming.Store(false)
+			entry, err = p.fetch(ctx, ref, j, place{at, options, streaming})
+			return err
+		})
+	}
 	if err == nil {
 		return entry, nil
 	}
 	if ctx.Err() != nil {
-		err = context.Cause(ctx)
+		err = explain(context.Cause(ctx), ref.Context().RegistryStr())
 	}
-	f := explain(err, ref.Context().RegistryStr())
-	f.Object = object(j.image)
-	return unpack.Entry{}, f
+	return unpack.Entry{}, about(j.image, err)
 }
 
-func (p *Puller) fetch(ctx context.Context, ref name.Reference, j job) (unpack.Entry, error) {
-	guard := &guard{Puller: p}
-	top, err := remote.Get(ref,
-		remote.WithContext(ctx),
-		remote.WithTransport(guard),
-		remote.WithUserAgent("davit/"+version.Version),
-		// Callers retry, and report the cause in the meantime.
-		remote.WithRetryBackoff(remote.Backoff{Steps: 1}),
-	)
+// place is where a fetch gets its image.
+type place struct {
+	ref     name.Reference
+	options []remote.Option
+	// streaming lifts maxDocument. Layers have limits of their own.
+	streaming *atomic.Bool
+}
+
+func (p *Puller) fetch(ctx context.Context, ref name.Reference, j job, at place) (unpack.Entry, error) {
+	// For a tag that has not moved, this is the only request, and Docker Hub does not count it as a pull.
+	if _, tagged := ref.(name.Tag); tagged {
+		head, err := remote.Head(at.ref, at.options...)
+		if _, unsent := errors.AsType[*url.Error](err); unsent {
+			return unpack.Entry{}, err
+		}
+		if err == nil {
+			if entry, found := j.store.Find(p.id(j, ref, head.Digest.String())); found {
+				return entry, nil
+			}
+		}
+	}
+	top, err := remote.Get(at.ref, at.options...)
 	if err != nil {
 		return unpack.Entry{}, err
 	}
-	id := j.id(ref, top.Digest.String())
-	if known, ok := p.refused.Get(j.store.Entry(id)); ok {
-		return unpack.Entry{}, new(known.(finding.Finding))
-	}
-	entry, err := j.store.Ensure(id, j.limits.kept, func(folder *unpack.Folder) error {
+	return p.ensure(j, p.id(j, ref, top.Digest.String()), func(folder *unpack.Folder) error {
 		img, err := imageOf(top)
 		if err != nil {
 			return err
@@ -148,13 +186,23 @@ func (p *Puller) fetch(ctx context.Context, ref name.Reference, j job) (unpack.E
 		if err != nil {
 			return err
 		}
+		if part.guessed && len(config.Config.Entrypoint)+len(config.Config.Cmd) > 0 {
+			part.missing.Code = finding.CatalogLayoutUnknown
+		}
 		layers, err := img.Layers()
 		if err != nil {
 			return err
 		}
-		guard.layers.Store(true)
-		return flatten(ctx, layers, part, j.limits.scanned, folder)
+		at.streaming.Store(true)
+		return flatten(ctx, openers(layers), part, j.limits.scanned, folder)
 	})
+}
+
+func (p *Puller) ensure(j job, id string, fill func(*unpack.Folder) error) (unpack.Entry, error) {
+	if known, ok := p.refused.Get(j.store.Entry(id)); ok {
+		return unpack.Entry{}, new(known.(finding.Finding))
+	}
+	entry, err := j.store.Ensure(id, j.limits.kept, fill)
 	if f, ok := errors.AsType[*finding.Finding](err); ok && slices.Contains(faultsOfContent, f.Code) {
 		p.refused.Add(j.store.Entry(id), *f)
 	}
@@ -162,7 +210,7 @@ func (p *Puller) fetch(ctx context.Context, ref name.Reference, j job) (unpack.E
 }
 
 // faultsOfContent come again at each pull of the same digest.
-var faultsOfContent = []finding.Code{finding.ImageContentInvalid, finding.ArchiveInvalid, finding.ArchiveTooLarge}
+var faultsOfContent = []finding.Code{finding.ImageContentInvalid, finding.CatalogLayoutUnknown, finding.ArchiveInvalid, finding.ArchiveTooLarge}
 
 func imageOf(top *remote.Descriptor) (v1.Image, error) {
 	if !top.MediaType.IsIndex() {
@@ -200,6 +248,9 @@ func object(image string) string { return finding.Ref("image", "", image) }
 
 // unreadable reports content that was pulled whole and did not load.
 func unreadable(image, what string, err error) *finding.Finding {
+	if full := unpack.Full(err); full != nil {
+		return about(image, full)
+	}
 	cause, ok := errors.AsType[*finding.Finding](err)
 	if !ok {
 		cause = finding.New(finding.ImageContentInvalid, "", "%v", err)

@@ -2,9 +2,12 @@ package image
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -12,8 +15,12 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/davit/davit/internal/registry"
 )
 
 const (
@@ -24,10 +31,11 @@ const (
 	// maxDocument bounds manifests, configurations and tokens, which are held
 	// in memory. The distribution specification asks for 4 MiB.
 	maxDocument = 4 << 20
+	// maxTransports bounds the pools of connections. One that is forgotten closes its own once they are idle.
+	maxTransports = 32
 )
 
 var (
-	errAddress   = errors.New("it leads to a loopback, link-local or metadata address, which the manager does not connect to")
 	errStalled   = errors.New("the registry stopped answering")
 	errRedirects = fmt.Errorf("the registry redirected more than %d times", maxRedirects)
 	errDocument  = fmt.Errorf("the registry sent a manifest or other document of more than %d MiB", maxDocument>>20)
@@ -38,22 +46,11 @@ type plainHTTPError struct{ host string }
 
 func (e plainHTTPError) Error() string { return "plain HTTP to " + e.host + " is not allowed" }
 
-// neverDialled are the ranges that reach this host or a cloud's metadata
-// service without being loopback or link-local.
-var neverDialled = []netip.Prefix{
-	netip.MustParsePrefix("0.0.0.0/8"),
-	netip.MustParsePrefix("::/128"),
-	netip.MustParsePrefix("fd00:ec2::254/128"),
-	netip.MustParsePrefix("100.100.100.200/32"),
-}
+// proxyError is a tunnel that the proxy refused.
+type proxyError struct{ status int }
 
-// mayDial reports whether a pull may connect to an address.
-func (o Options) mayDial(addr netip.Addr) bool {
-	addr = addr.Unmap().WithZone("")
-	if addr.IsLoopback() {
-		return o.AllowLoopback
-	}
-	return addr.IsGlobalUnicast() && !slices.ContainsFunc(neverDialled, func(p netip.Prefix) bool { return p.Contains(addr) })
+func (e proxyError) Error() string {
+	return fmt.Sprintf("the proxy answered %d %s", e.status, http.StatusText(e.status))
 }
 
 // mayUsePlainHTTP reports whether a pull may talk to host[:port] without TLS.
@@ -66,21 +63,26 @@ func (o Options) mayUsePlainHTTP(host string) bool {
 	return o.AllowLoopback && (addr.IsLoopback() || strings.EqualFold(name, "localhost"))
 }
 
-// newTransport checks each address after its name is resolved, so that DNS,
-// redirects and token realms cannot get round the check. It uses no proxy,
-// which would resolve names out of the check's sight.
-func newTransport(o Options) *http.Transport {
-	dialer := &net.Dialer{
-		Timeout: stallTimeout,
-		Control: func(_, address string, _ syscall.RawConn) error {
-			if to, err := netip.ParseAddrPort(address); err != nil || !o.mayDial(to.Addr()) {
-				return errAddress
-			}
-			return nil
-		},
+// connection is what requests must agree on in order to share connections.
+type connection struct {
+	tls   registry.TLS
+	proxy string
+}
+
+// transport checks each address after its name is resolved, so that DNS,
+// redirects and token realms cannot get round the check. A proxy is the
+// administrator's choice, and may be anywhere.
+func (p *Puller) transport(certificates registry.TLS, proxy *url.URL) *http.Transport {
+	key := connection{tls: certificates}
+	if proxy != nil {
+		key.proxy = proxy.String()
 	}
-	return &http.Transport{
-		DialContext:         dialer.DialContext,
+	if known, found := p.transports.Get(key); found {
+		return known.(*http.Transport)
+	}
+	t := &http.Transport{
+		DialContext:         p.options.Network.DialContext,
+		TLSClientConfig:     tlsConfig(certificates),
 		ForceAttemptHTTP2:   true,
 		TLSHandshakeTimeout: stallTimeout,
 		MaxIdleConns:        16,
@@ -89,32 +91,127 @@ func newTransport(o Options) *http.Transport {
 		HTTP2:                  &http.HTTP2Config{SendPingTimeout: stallTimeout},
 		MaxResponseHeaderBytes: 1 << 20,
 	}
+	if proxy != nil {
+		t.Proxy, t.DialContext = http.ProxyURL(proxy), (&net.Dialer{Timeout: stallTimeout}).DialContext
+		t.OnProxyConnectResponse = func(_ context.Context, _ *url.URL, _ *http.Request, answer *http.Response) error {
+			if answer.StatusCode != http.StatusOK {
+				return proxyError{answer.StatusCode}
+			}
+			return nil
+		}
+	}
+	p.transports.Add(key, t)
+	return t
 }
 
-// guard is the transport of one pull.
+func tlsConfig(certificates registry.TLS) *tls.Config {
+	config := &tls.Config{InsecureSkipVerify: certificates.SkipVerify}
+	if certificates.Authorities != "" {
+		pool, err := x509.SystemCertPool()
+		if err != nil {
+			pool = x509.NewCertPool()
+		}
+		pool.AppendCertsFromPEM([]byte(certificates.Authorities))
+		config.RootCAs = pool
+	}
+	for both := range strings.SplitSeq(certificates.Clients, registry.ClientSeparator) {
+		// Each was checked when it was read. With none, there is one empty part.
+		if client, err := tls.X509KeyPair([]byte(both), []byte(both)); err == nil {
+			config.Certificates = append(config.Certificates, client)
+		}
+	}
+	return config
+}
+
+// guard is the transport of one attempt, at one place with one key.
 type guard struct {
 	*Puller
-	// layers lifts maxDocument. Layers are streamed and have limits of their own.
-	layers atomic.Bool
+	config *registry.Config
+	route  registry.Route
+	at     name.Repository
+	auth   authn.AuthConfig
+}
+
+// A session outlives its attempt, so each request's context has what belongs to that.
+type (
+	guardKey     struct{}
+	streamingKey struct{}
+)
+
+type guarded struct{}
+
+func (guarded) RoundTrip(req *http.Request) (*http.Response, error) {
+	return req.Context().Value(guardKey{}).(*guard).RoundTrip(req)
+}
+
+// mayStream returns a switch that lifts maxDocument for the context's requests.
+func mayStream(ctx context.Context) (context.Context, *atomic.Bool) {
+	streaming := &atomic.Bool{}
+	return context.WithValue(ctx, streamingKey{}, streaming), streaming
 }
 
 func (g *guard) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.URL.Scheme != "https" && !g.options.mayUsePlainHTTP(req.URL.Host) {
+	own := strings.EqualFold(req.URL.Host, g.at.RegistryStr())
+	switch plain := own && g.route.PlainHTTP || g.options.mayUsePlainHTTP(req.URL.Host); {
+	case req.URL.Scheme != "https" && !plain:
 		return nil, plainHTTPError{host: req.URL.Host}
-	}
-	if redirects(req) > maxRedirects {
+	case redirects(req) > maxRedirects:
 		return nil, errRedirects
+	case time.Now().Before(g.pause().until):
+		return nil, errRateLimited
 	}
+	proxy, err := g.config.Proxy(req.URL)
+	if err == nil && proxy != nil {
+		err = g.options.Network.Screen(req.Context(), req.URL.Hostname())
+	}
+	if err != nil {
+		return nil, err
+	}
+	if own {
+		req = g.address(req)
+	}
+	resp, err := g.send(g.transport(g.route.TLS, proxy), req)
+	if err == nil && resp.StatusCode == http.StatusTooManyRequests {
+		g.pauses.Add(g.caller(), nextPause(g.pause(), resp.Header, time.Now()))
+		return nil, errors.Join(errRateLimited, resp.Body.Close())
+	}
+	return resp, err
+}
+
+// address adds what a mirror's configuration asks for.
+func (g *guard) address(req *http.Request) *http.Request {
+	req = req.Clone(req.Context())
+	maps.Copy(req.Header, g.route.Header)
+	rest, api := strings.CutPrefix(req.URL.Path, "/v2/")
+	// A token service may lie below /v2/ too, and a redirect says itself where it leads.
+	if !api || req.Response != nil || rest != "" && !strings.HasPrefix(rest, g.at.RepositoryStr()+"/") {
+		return req
+	}
+	if g.route.Root != "" {
+		req.URL.Path = g.route.Root + rest
+	}
+	if g.route.Upstream != "" && rest != "" {
+		req.URL.RawQuery = url.Values{"ns": {g.route.Upstream}}.Encode()
+	}
+	return req
+}
+
+func (g *guard) send(through http.RoundTripper, req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
 	watchdog := time.AfterFunc(g.stall, func() { cancel(errStalled) })
 	defer watchdog.Stop()
-	resp, err := g.transport.RoundTrip(req.WithContext(ctx))
+	resp, err := through.RoundTrip(req.WithContext(ctx))
 	if err != nil {
 		defer cancel(nil)
 		return nil, withCause(ctx, err)
 	}
 	resp.Body = &watchedBody{ReadCloser: resp.Body, guard: g, watchdog: watchdog, ctx: ctx, cancel: cancel}
 	return resp, nil
+}
+
+func streams(ctx context.Context) bool {
+	streaming, _ := ctx.Value(streamingKey{}).(*atomic.Bool)
+	return streaming != nil && streaming.Load()
 }
 
 func redirects(req *http.Request) int {
@@ -147,7 +244,7 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 	b.watchdog.Reset(b.guard.stall)
 	n, err := b.ReadCloser.Read(p)
 	b.watchdog.Stop()
-	if b.read += int64(n); b.read > maxDocument && !b.guard.layers.Load() {
+	if b.read += int64(n); b.read > maxDocument && !streams(b.ctx) {
 		return 0, errDocument
 	}
 	if err != nil {

@@ -68,7 +68,9 @@ func Size(bytes int64) string {
 type Folder struct {
 	root   *os.Root
 	budget Budget
-	dirs   map[string]bool
+	// reserve asks the Disk for room.
+	reserve func(bytes int64) error
+	dirs    map[string]bool
 }
 
 // Mkdir makes a directory and its parents.
@@ -122,18 +124,24 @@ func (f *Folder) prepare(name string, size int64) error {
 	if err := f.budget.Spend(name, size); err != nil {
 		return err
 	}
+	if err := f.reserve(blocks(size)); err != nil {
+		return err
+	}
 	return f.Mkdir(path.Dir(name))
 }
 
 // plain words a file system's error without the folder's path, which differs
 // at each attempt and would make a status change.
 func plain(name string, err error) error {
+	if full := Full(err); full != nil {
+		return full
+	}
 	if errors.Is(err, syscall.EISDIR) || errors.Is(err, syscall.ENOTDIR) {
 		return finding.New(finding.ArchiveInvalid, "", "%q, or a path above it, is both a file and a directory", name)
 	}
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
 		return finding.New(finding.SourceLoadFailed, "", "cannot write %q to the manager's cache: %v", name, cause.Err).
-			WithRemedy("check that the manager's --cache-dir is writable and has room")
+			WithRemedy("check that the manager's --cache-dir is writable")
 	}
 	return err
 }

@@ -19,7 +19,14 @@ const (
 )
 
 // Store is a directory of unpacked archives. It is safe for concurrent use.
-type Store struct{ Dir string }
+type Store struct {
+	Dir string
+	// Disk, unless it is nil, charges the entries to Namespace.
+	Disk      *Disk
+	Namespace string
+	// Spare entries are read only just after Find or Ensure, and may go to make room.
+	Spare bool
+}
 
 // Entry is the place of one archive in a Store.
 type Entry struct{ Dir string }
@@ -38,6 +45,7 @@ func (s Store) Entry(id string) Entry {
 // Find reports whether the store has an entry, and marks it as used.
 func (s Store) Find(id string) (Entry, bool) {
 	entry, now := s.Entry(id), time.Now()
+	s.Disk.touch(entry.Dir)
 	if _, err := os.Stat(entry.Files()); err != nil {
 		return entry, false
 	}
@@ -58,13 +66,26 @@ func (s Store) Ensure(id string, limits Limits, fill func(*Folder) error) (Entry
 	if err != nil {
 		return Entry{}, plain(".", err)
 	}
+	defer s.Disk.release(staged)
 	defer func() { _ = os.RemoveAll(staged) }() // Keep and Trim take what stays.
+	if err := s.Disk.begin(s, entry, staged); err != nil {
+		return Entry{}, err
+	}
 	root, err := os.OpenRoot(staged)
 	if err != nil {
 		return Entry{}, plain(".", err)
 	}
-	err = fill(&Folder{root: root, budget: Budget{Limits: limits}, dirs: map[string]bool{".": true}})
+	var taken, need int64
+	reserve := func(bytes int64) (err error) {
+		taken += bytes
+		if err = s.Disk.grow(s, staged, bytes); err != nil {
+			need = taken
+		}
+		return err
+	}
+	err = fill(&Folder{root: root, budget: Budget{Limits: limits}, reserve: reserve, dirs: map[string]bool{".": true}})
 	if err := errors.Join(err, root.Close()); err != nil {
+		s.Disk.failed(entry, need, err)
 		return Entry{}, err
 	}
 	if err := os.MkdirAll(entry.Dir, 0o700); err != nil {
@@ -74,6 +95,7 @@ func (s Store) Ensure(id string, limits Limits, fill func(*Folder) error) (Entry
 	if err := os.Rename(staged, entry.Files()); err != nil && !errors.Is(err, fs.ErrExist) {
 		return Entry{}, plain(".", &fs.PathError{Err: errors.Unwrap(err)})
 	}
+	s.Disk.set(s, entry.Dir, taken, time.Now())
 	return entry, nil
 }
 
@@ -129,11 +151,20 @@ func (s Store) Trim(n int) error {
 	return err
 }
 
-// remove renames first, so that a removal which is cut short does not leave
-// what looks like a whole entry.
 func (s Store) remove(name string) error {
-	doomed := filepath.Join(s.Dir, fmt.Sprintf("%sremoved-%d", stagingPrefix, time.Now().UnixNano()))
-	if err := os.Rename(filepath.Join(s.Dir, name), doomed); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	dir := filepath.Join(s.Dir, name)
+	err := discard(dir)
+	if err == nil {
+		s.Disk.release(dir)
+	}
+	return err
+}
+
+// discard renames first, so that a removal which is cut short does not leave
+// what looks like a whole entry.
+func discard(dir string) error {
+	doomed := filepath.Join(filepath.Dir(dir), fmt.Sprintf("%sremoved-%d", stagingPrefix, time.Now().UnixNano()))
+	if err := os.Rename(dir, doomed); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return os.RemoveAll(doomed)

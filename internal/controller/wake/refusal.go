@@ -56,7 +56,7 @@ func Refusal(namespace string, cause *finding.Finding, operators []*render.Opera
 		}
 		objects = append(objects, render.Running(op.CSV, tenancy.Group{Namespace: namespace})...)
 	}
-	named := absentServers(cause)
+	var named []Interest
 	text := cause.Error()
 	for _, o := range objects {
 		kind := o.GetObjectKind().GroupVersionKind()

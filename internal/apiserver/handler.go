@@ -33,7 +33,7 @@ const (
 var groupVersions = []schema.GroupVersion{packagesv1.GroupVersion, catalogsv1alpha1.GroupVersion}
 
 // newHandler returns both APIs with their discovery and OpenAPI, behind auth.
-func newHandler(auth *delegate, packages, previews, installs rest.Storage) (http.Handler, error) {
+func newHandler(auth *delegate, packages *packageManifests, previews, installs rest.Storage) (http.Handler, error) {
 	scheme, err := newScheme()
 	if err != nil {
 		return nil, err
@@ -65,7 +65,9 @@ func newHandler(auth *delegate, packages, previews, installs rest.Storage) (http
 		return &info
 	}
 	err = generic.InstallAPIGroups(
-		group(packagesv1.GroupVersion, map[string]rest.Storage{packageManifestResource.Resource: packages}),
+		group(packagesv1.GroupVersion, map[string]rest.Storage{
+			packageManifestResource.Resource: packages, packageManifestResource.Resource + "/icon": icons{packages},
+		}),
 		group(catalogsv1alpha1.GroupVersion, map[string]rest.Storage{"previews": previews, installResource.Resource: installs}))
 	if err != nil {
 		return nil, err

@@ -44,6 +44,14 @@ func (c *content) Describe(b *catalog.Bundle) (*source.Description, error) {
 	return &source.Description{CSV: csv, RelatedImages: []string{"registry.invalid/" + b.Package}}, nil
 }
 
+func (c *content) Icon(b *catalog.Bundle) (*source.Icon, error) {
+	d, err := c.Describe(b)
+	if d == nil {
+		return nil, err
+	}
+	return source.IconOf(d.CSV.Spec.Icon...), nil
+}
+
 func (c *content) takeAsked() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()

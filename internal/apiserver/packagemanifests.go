@@ -48,6 +48,19 @@ func (*packageManifests) NamespaceScoped() bool      { return true }
 func (*packageManifests) GetSingularName() string    { return "packagemanifest" }
 
 func (s *packageManifests) Get(ctx context.Context, name string, _ *metav1.GetOptions) (apiruntime.Object, error) {
+	o, err := s.find(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	items, err := s.read(ctx, []offer{*o}, labels.Everything())
+	if err != nil {
+		return nil, err
+	}
+	return &items[0], nil
+}
+
+// find returns the first package of that name that the request's namespace sees.
+func (s *packageManifests) find(ctx context.Context, name string) (*offer, error) {
 	v, err := s.view(ctx, labels.Everything())
 	if err != nil {
 		return nil, err
@@ -63,11 +76,7 @@ func (s *packageManifests) Get(ctx context.Context, name string, _ *metav1.GetOp
 	if len(offers) == 0 {
 		return nil, apierrors.NewNotFound(packageManifestResource, name)
 	}
-	items, err := s.read(ctx, offers[:1], labels.Everything())
-	if err != nil {
-		return nil, err
-	}
-	return &items[0], nil
+	return &offers[0], nil
 }
 
 // List ignores a limit, as the API conventions allow.

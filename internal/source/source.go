@@ -24,6 +24,8 @@ type Content interface {
 	// Describe returns display data without using the network, or nil where
 	// the catalog has none. It is cheap for the head of a channel.
 	Describe(b *catalog.Bundle) (*Description, error)
+	// Icon is like Describe, for the bundle's icon or else its package's.
+	Icon(b *catalog.Bundle) (*Icon, error)
 }
 
 // Description is what a person sees of a bundle before installing it.

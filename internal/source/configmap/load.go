@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/davit/davit/internal/bundle"
@@ -145,13 +146,26 @@ func (c content) Bundle(_ context.Context, b *catalog.Bundle) (*bundle.Bundle, e
 	return bundle.FromDocuments(s.origin, s.docs)
 }
 
-// Describe decodes the CSV alone.
-func (c content) Describe(b *catalog.Bundle) (*source.Description, error) {
+func (c content) csv(b *catalog.Bundle) (*v1alpha1.ClusterServiceVersion, error) {
 	s, err := c.find(b)
 	if err != nil {
 		return nil, err
 	}
-	csv, err := bundle.DecodeCSV(s.origin, s.docs[0])
+	return bundle.DecodeCSV(s.origin, s.docs[0])
+}
+
+// Icon decodes the CSV alone.
+func (c content) Icon(b *catalog.Bundle) (*source.Icon, error) {
+	csv, err := c.csv(b)
+	if err != nil {
+		return nil, err
+	}
+	return source.IconOf(csv.Spec.Icon...), nil
+}
+
+// Describe decodes the CSV alone.
+func (c content) Describe(b *catalog.Bundle) (*source.Description, error) {
+	csv, err := c.csv(b)
 	if err != nil {
 		return nil, err
 	}

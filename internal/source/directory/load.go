@@ -1,4 +1,4 @@
-// Package directory loads a catalog of either format from a directory, and
+// Package directory loads a catalog of any format from a directory, and
 // tells when the directory changes.
 package directory
 
@@ -8,15 +8,20 @@ import (
 
 	"github.com/davit/davit/internal/source"
 	"github.com/davit/davit/internal/source/fbc"
+	"github.com/davit/davit/internal/source/packagemanifest"
 	"github.com/davit/davit/internal/source/tree"
 )
 
-// Load reads dir as a directory of bundles if it has any, and else as a
-// file-based catalog. An empty directory is an empty catalog. cacheDir is this
-// catalog's alone; if it is empty, nothing is kept between loads.
+// Load reads dir as a directory of bundles if it has any, as package manifests
+// if it has a package file, and else as a file-based catalog. An empty directory
+// is an empty catalog. cacheDir is this catalog's alone; if it is empty, nothing
+// is kept between loads.
 func Load(ctx context.Context, dir, cacheDir string) (*source.Snapshot, error) {
 	snapshot, err := tree.Load(ctx, dir, cacheDir)
 	if errors.Is(err, tree.ErrNoBundles) {
+		snapshot, err = packagemanifest.Load(ctx, dir, cacheDir)
+	}
+	if errors.Is(err, packagemanifest.ErrNoPackages) {
 		return fbc.Load(ctx, dir, cacheDir)
 	}
 	return snapshot, err

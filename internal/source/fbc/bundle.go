@@ -13,7 +13,7 @@ import (
 	"github.com/davit/davit/internal/bundle"
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/finding"
-	"github.com/davit/davit/internal/source"
+	"github.com/davit/davit/internal/source/spool"
 )
 
 // bundleDocument is an olm.bundle object, with its content taken out of Properties.
@@ -76,8 +76,7 @@ func (r *record) readInline(d *bundleDocument) error {
 	if b.CSV.Name != r.Name {
 		return fmt.Errorf("its CSV has another name, %q", b.CSV.Name)
 	}
-	r.Manifests = packObjects(objects)
-	return r.describe(b.CSV, d)
+	return r.describe(b.CSV, d, objects)
 }
 
 func (d *bundleDocument) decodeObjects() ([]json.RawMessage, error) {
@@ -112,7 +111,7 @@ func (r *record) readDisplay(d *bundleDocument) error {
 			return fmt.Errorf("%s: %w", catalog.PropertyCSVMetadata, err)
 		}
 	}
-	return r.describe(csv, d)
+	return r.describe(csv, d, nil)
 }
 
 // inlineCSV returns nil if there is none, with the error of any object that may have been it.
@@ -151,10 +150,10 @@ func standIn(b *catalog.Bundle, metadata json.RawMessage) (*v1alpha1.ClusterServ
 	return csv, nil
 }
 
-func (r *record) describe(csv *v1alpha1.ClusterServiceVersion, d *bundleDocument) (err error) {
+func (r *record) describe(csv *v1alpha1.ClusterServiceVersion, d *bundleDocument, objects []json.RawMessage) (err error) {
 	if len(csv.Spec.RelatedImages) == 0 {
 		csv.Spec.RelatedImages = d.RelatedImages
 	}
-	r.Display, err = pack(source.Describe(csv))
+	r.Content, err = spool.Bundle(csv, objects)
 	return err
 }

@@ -7,7 +7,6 @@ package fbc
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -22,6 +21,7 @@ import (
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/source"
+	"github.com/davit/davit/internal/source/spool"
 )
 
 // limits bound a whole catalog. One document is bounded by manifest.MaxSize.
@@ -54,12 +54,12 @@ type loader struct {
 	root           *os.Root
 	limits         limits
 	cache          *cache
-	spool          *spool
+	spool          *spool.Spool
 	content, index atomic.Int64
 
 	mu      sync.Mutex
 	builder catalog.Builder
-	// descriptions are those of the packages, as keys of the spool.
+	// descriptions are those of the packages, with their icons, as keys of the spool.
 	descriptions map[string]string
 	strangers    []*finding.Finding
 }
@@ -78,15 +78,16 @@ func load(ctx context.Context, dir, cacheDir string, limits limits) (*source.Sna
 	if l.cache, err = openCache(cacheDir); err != nil {
 		return nil, err
 	}
-	if l.spool, err = newSpool(l.cache.dir); err != nil {
+	if l.spool, err = spool.New(l.cache.dir); err != nil {
 		return nil, err
 	}
 	if err := l.loadFiles(ctx, files); err != nil {
-		return nil, errors.Join(err, l.spool.file.Close())
+		l.spool.Discard()
+		return nil, err
 	}
 	l.cache.prune()
 	l.reportStrangers()
-	return &source.Snapshot{Catalog: l.builder.Build(), Content: &content{l.spool, l.descriptions}}, nil
+	return &source.Snapshot{Catalog: l.builder.Build(), Content: l.spool.Content(l.descriptions)}, nil
 }
 
 func (l *loader) loadFiles(ctx context.Context, files []file) error {
@@ -114,9 +115,10 @@ func (l *loader) read(ctx context.Context, f file) ([]record, error) {
 	keep := func(r record) error {
 		fatal = cmp.Or(ctx.Err(), l.spend(r))
 		if fatal == nil {
-			r.location, fatal = l.spool.put(r.Display, r.Manifests)
+			r.location = r.Content.Key()
+			fatal = l.spool.Put(r.location, r.Content)
 		}
-		r.Display, r.Manifests = nil, nil
+		r.Content = spool.Packed{}
 		records = append(records, r)
 		return fatal
 	}

@@ -3,6 +3,7 @@ package fbc
 import (
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/source/spool"
 )
 
 // record is what is kept of one document. It is stored in the cache, so a
@@ -19,11 +20,9 @@ type record struct {
 	Edges          []catalog.Edge
 	Bundle         *catalog.Bundle
 	Notices        []notice
-	// Display and Manifests are packed for the spool. Display is a bundle's
-	// source.Description, or a package's description.
-	Display, Manifests []byte
+	Content        spool.Packed
 
-	// location is where the spool has put them.
+	// location is where the spool has put Content.
 	location string
 }
 

@@ -6,8 +6,12 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/source"
+	"github.com/davit/davit/internal/source/spool"
 )
 
 const (
@@ -122,12 +126,15 @@ func failure(code finding.Code, file string, err error, format string, args ...a
 
 func (r *record) readPackage(_ string, doc json.RawMessage) error {
 	var p struct {
-		DefaultChannel string `json:"defaultChannel"`
-		Description    string `json:"description"`
+		DefaultChannel string          `json:"defaultChannel"`
+		Description    string          `json:"description"`
+		Icon           json.RawMessage `json:"icon"`
 	}
 	err := catalog.Decode(doc, &p)
-	if r.DefaultChannel = p.DefaultChannel; err == nil && p.Description != "" {
-		r.Display, err = pack(p.Description)
+	if r.DefaultChannel = p.DefaultChannel; err == nil {
+		var icon v1alpha1.Icon
+		_ = json.Unmarshal(p.Icon, &icon) // A package is not lost over its picture.
+		r.Content, err = spool.Package(p.Description, source.IconOf(icon))
 	}
 	return err
 }

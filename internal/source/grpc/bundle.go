@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/blang/semver/v4"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/operator-framework/operator-registry/pkg/api"
 
 	"github.com/davit/davit/internal/catalog"
@@ -108,6 +110,35 @@ func respell[V catalog.GVK | catalog.PackageRange](p catalog.Property) []byte {
 	return catalog.NewProperty(p.Type, value).Value
 }
 
+// objectsOf returns the manifests in a message. As under OLM, CsvJson is the
+// CSV, whatever Object has of that kind.
+func objectsOf(m *api.Bundle) []json.RawMessage {
+	var objects []json.RawMessage
+	if m.CsvJson != "" {
+		objects = append(objects, json.RawMessage(m.CsvJson))
+	}
+	for _, object := range m.Object {
+		if m.CsvJson == "" || !isCSV(object) {
+			objects = append(objects, json.RawMessage(object))
+		}
+	}
+	return objects
+}
+
+func isCSV(object string) bool {
+	// This spares parsing the CRDs, which are most of the bytes.
+	if !strings.Contains(object, v1alpha1.ClusterServiceVersionKind) {
+		return false
+	}
+	var typed struct{ Kind string }
+	return json.Unmarshal([]byte(object), &typed) == nil && typed.Kind == v1alpha1.ClusterServiceVersionKind
+}
+
+// isContent reports whether a property repeats what CsvJson and Object hold.
+func isContent(p *api.Property) bool {
+	return p.GetType() == catalog.PropertyBundleObject || p.GetType() == catalog.PropertyCSVMetadata
+}
+
 // The bytes that a load spends on a bundle and on a list item, besides their text.
 const perBundle, perItem = 512, 64
 
@@ -122,8 +153,8 @@ func edgeWeight(m *api.Bundle) int {
 func bundleWeight(m *api.Bundle) int {
 	weight := perBundle + len(m.Version) + len(m.BundlePath) + len(m.GetDeprecation().GetMessage())
 	for _, p := range m.Properties {
-		if t := p.GetType(); t != catalog.PropertyBundleObject && t != catalog.PropertyCSVMetadata {
-			weight += perItem + len(t) + len(p.GetValue())
+		if !isContent(p) {
+			weight += perItem + len(p.GetType()) + len(p.GetValue())
 		}
 	}
 	for _, d := range m.Dependencies {

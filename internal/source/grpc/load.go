@@ -21,6 +21,7 @@ import (
 
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/manifest"
 )
 
 // Port is where a catalog image serves.
@@ -31,6 +32,8 @@ const (
 	// packageCalls is how many packages are asked for at once. There is no
 	// call for all of them, and a round trip may be long.
 	packageCalls = 8
+	// maxSilence is long because a server may build its whole answer before it sends any.
+	maxSilence = time.Minute
 )
 
 // limits bound what a server can make a load hold, in bytes.
@@ -42,9 +45,11 @@ type limits struct {
 	// index bounds the names, edges and properties of all messages, before
 	// repeats are shared.
 	index int
+	// content bounds a recording, before it is compressed.
+	content int64
 }
 
-var defaultLimits = limits{bundle: 64 << 20, pkg: 1 << 20, index: 128 << 20}
+var defaultLimits = limits{bundle: 64 << 20, pkg: 1 << 20, index: 128 << 20, content: 2 << 30}
 
 // Connect returns a plaintext connection that reaches its server through dial
 // alone, so that no address is ever taken for one of gRPC's own schemes.
@@ -62,135 +67,140 @@ func Load(ctx context.Context, conn grpc.ClientConnInterface, origin string) (*c
 	return load(ctx, conn, origin, defaultLimits)
 }
 
-type loader struct {
+func load(ctx context.Context, conn grpc.ClientConnInterface, origin string, bounds limits) (*catalog.Catalog, error) {
+	a := newAssembler(origin, nil, bounds)
+	w := &walker{client: api.NewRegistryClient(conn), origin: origin, limits: bounds, sink: a, quote: true}
+	if err := w.walk(ctx); err != nil {
+		return nil, err
+	}
+	return a.index(), nil
+}
+
+// sink takes a server's messages, one at a time. It bounds their number.
+type sink interface {
+	AddEntry(*api.Bundle) error
+	AddPackage(*api.Package) error
+	AddHead(*api.Bundle) error
+}
+
+// walker asks a server for all that it has.
+type walker struct {
 	client api.RegistryClient
 	origin string
 	limits limits
+	// heads asks for the CSV of each channel's head as well.
+	heads bool
+	// quote puts the server's own words in errors.
+	quote bool
 
 	// mu guards the rest while packages are read.
-	mu       sync.Mutex
-	builder  catalog.Builder
-	packages map[string]*draft
-	held     int
+	mu      sync.Mutex
+	sink    sink
+	silence *time.Timer
 }
 
-// draft is what the stream has said of a package so far.
-type draft struct {
-	bundles  map[string]bool
-	channels map[string][]catalog.Edge
+func (w *walker) walk(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil) // It ends a stream that was not read to its end.
+	w.silence = time.AfterFunc(maxSilence, func() {
+		cancel(finding.New(finding.SourceLoadFailed, w.origin, "the server sent nothing for %v", maxSilence).WithRemedy(checkServer))
+	})
+	defer w.silence.Stop()
+	packages, err := w.readBundles(ctx)
+	if err == nil {
+		calls, ctx := errgroup.WithContext(ctx)
+		calls.SetLimit(packageCalls)
+		for _, name := range slices.Sorted(maps.Keys(packages)) {
+			calls.Go(func() error { return w.readPackage(ctx, name, packages[name]) })
+		}
+		err = calls.Wait()
+	}
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
 }
 
-func load(ctx context.Context, conn grpc.ClientConnInterface, origin string, bounds limits) (*catalog.Catalog, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel() // It ends a stream that was not read to its end.
-	l := &loader{client: api.NewRegistryClient(conn), origin: origin, limits: bounds, packages: map[string]*draft{}}
-	l.builder.From(origin)
-	if err := l.readBundles(ctx); err != nil {
-		return nil, err
-	}
-	calls, ctx := errgroup.WithContext(ctx)
-	calls.SetLimit(packageCalls)
-	for _, name := range slices.Sorted(maps.Keys(l.packages)) {
-		calls.Go(func() error { return l.readPackage(ctx, name) })
-	}
-	if err := calls.Wait(); err != nil {
-		return nil, err
-	}
-	return l.builder.Build(), nil
+func pass[M any](w *walker, add func(*M) error, message *M) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.silence.Reset(maxSilence)
+	return add(message)
 }
 
-func (l *loader) readBundles(ctx context.Context) error {
-	stream, err := l.client.ListBundles(ctx, &api.ListBundlesRequest{}, grpc.MaxCallRecvMsgSize(l.limits.bundle))
+// readBundles returns the packages, each with its channels that have bundle
+// images. The stream leaves out the CSVs of those.
+func (w *walker) readBundles(ctx context.Context) (map[string]map[string]bool, error) {
+	packages := map[string]map[string]bool{}
+	stream, err := w.client.ListBundles(ctx, &api.ListBundlesRequest{}, grpc.MaxCallRecvMsgSize(w.limits.bundle))
 	for err == nil {
-		var message *api.Bundle
-		if message, err = stream.Recv(); err == nil {
-			if over := l.addEntry(message); over != nil {
-				return over
-			}
+		var m *api.Bundle
+		if m, err = stream.Recv(); err != nil {
+			break
+		}
+		if packages[m.PackageName] == nil {
+			packages[m.PackageName] = map[string]bool{}
+		}
+		if w.heads && m.BundlePath != "" {
+			packages[m.PackageName][m.ChannelName] = true
+		}
+		if err := pass(w, w.sink.AddEntry, m); err != nil {
+			return nil, err
 		}
 	}
 	if errors.Is(err, io.EOF) {
-		return nil
+		return packages, nil
 	}
-	return l.failed("ListBundles", err)
+	return nil, w.failed("ListBundles", err)
 }
 
-// addEntry takes one message, of which there is one for each channel that has the bundle.
-func (l *loader) addEntry(m *api.Bundle) error {
-	if err := l.hold(edgeWeight(m)); err != nil {
-		return err
+func (w *walker) readPackage(ctx context.Context, name string, channels map[string]bool) error {
+	m, err := w.client.GetPackage(ctx, &api.GetPackageRequest{Name: name}, grpc.MaxCallRecvMsgSize(w.limits.pkg))
+	switch status.Code(err) {
+	case codes.OK:
+		m.Name = name
+		if err := pass(w, w.sink.AddPackage, m); err != nil {
+			return err
+		}
+	case codes.NotFound, codes.Unknown:
+		// Servers answer Unknown for a package that they cannot find. Its channels
+		// are usable all the same, and the builder warns of the missing declaration.
+	default:
+		return w.failed("GetPackage", err)
 	}
-	d := l.packages[m.PackageName]
-	if d == nil {
-		d = &draft{bundles: map[string]bool{}, channels: map[string][]catalog.Edge{}}
-		l.packages[m.PackageName] = d
-	}
-	d.channels[m.ChannelName] = append(d.channels[m.ChannelName], catalog.Edge{
-		Name: m.CsvName, Replaces: m.Replaces, SkipRange: m.SkipRange,
-		Skips: slices.DeleteFunc(m.Skips, func(name string) bool { return name == "" }),
-	})
-	if d.bundles[m.CsvName] {
-		return nil
-	}
-	d.bundles[m.CsvName] = true
-	if err := l.hold(bundleWeight(m)); err != nil {
-		return err
-	}
-	b, err := bundleOf(m)
-	if err != nil {
-		l.builder.Report(catalog.Problem{Package: m.PackageName, Bundle: m.CsvName, Finding: finding.New(
-			finding.CatalogBundleInvalid, l.origin, "bundle %.253q is dropped: %.500v", m.CsvName, err)})
-		return nil
-	}
-	l.builder.AddBundle(b)
-	return nil
-}
-
-func (l *loader) readPackage(ctx context.Context, name string) error {
-	m, err := l.client.GetPackage(ctx, &api.GetPackageRequest{Name: name}, grpc.MaxCallRecvMsgSize(l.limits.pkg))
-	// Servers answer Unknown for a package that they cannot find. Its channels
-	// are usable all the same, and the builder warns of the missing declaration.
-	if code := status.Code(err); code != codes.OK && code != codes.NotFound && code != codes.Unknown {
-		return l.failed("GetPackage", err)
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	d := l.packages[name]
-	for channel, edges := range d.channels {
-		l.builder.AddChannel(name, channel, edges)
-	}
-	*d = draft{}
-	if m == nil {
-		return nil
-	}
-	l.builder.AddPackage(name, m.DefaultChannelName)
-	weight := len(m.DefaultChannelName)
-	deprecate := func(channel string, notice *api.Deprecation) {
-		if text := notice.GetMessage(); text != "" {
-			weight += 2*perItem + len(channel) + len(text)
-			l.builder.Deprecate(name, channel, "", text)
+	for channel := range channels {
+		if err := w.readHead(ctx, name, channel); err != nil {
+			return err
 		}
 	}
-	deprecate("", m.Deprecation)
-	for _, channel := range m.Channels {
-		deprecate(channel.GetName(), channel.GetDeprecation())
-	}
-	return l.hold(weight)
-}
-
-func (l *loader) hold(bytes int) error {
-	if l.held += bytes; l.held > l.limits.index {
-		return finding.New(finding.CatalogLimitExceeded, l.origin, "its names, edges and properties pass the limit of %d MiB", l.limits.index>>20).
-			WithRemedy("split the catalog")
-	}
 	return nil
 }
 
-func (l *loader) failed(call string, err error) error {
+func (w *walker) readHead(ctx context.Context, pkg, channel string) error {
+	//nolint:staticcheck // It is deprecated, and the only call that gives a head's CSV.
+	m, err := w.client.GetBundleForChannel(ctx, &api.GetBundleInChannelRequest{PkgName: pkg, ChannelName: channel},
+		grpc.MaxCallRecvMsgSize(manifest.MaxSize))
+	switch status.Code(err) {
+	case codes.OK:
+		return pass(w, w.sink.AddHead, &api.Bundle{PackageName: pkg, CsvName: m.CsvName, CsvJson: m.CsvJson})
+	case codes.Unavailable, codes.Canceled, codes.DeadlineExceeded:
+		return w.failed("GetBundleForChannel", err)
+	}
+	// A channel can be installed from without its description.
+	w.silence.Reset(maxSilence)
+	return nil
+}
+
+const checkServer = "check that a catalog server, such as opm serve, runs there without TLS, and read its log"
+
+func (w *walker) failed(call string, err error) error {
 	s := status.Convert(err)
 	code := finding.SourceLoadFailed
 	if s.Code() == codes.ResourceExhausted {
 		code = finding.CatalogLimitExceeded
 	}
-	return finding.New(code, l.origin, "%s failed (%s): %.1000s", call, s.Code(), s.Message())
+	if w.quote {
+		return finding.New(code, w.origin, "%s failed (%s): %.1000s", call, s.Code(), s.Message())
+	}
+	return finding.New(code, w.origin, "the gRPC call %s failed with the code %s", call, s.Code()).WithRemedy(checkServer)
 }

@@ -20,15 +20,15 @@ import (
 
 // cacheFormat is in the name of each file of the cache, as is davit's version.
 // A file of another format is never read, and is pruned like any out of use.
-const cacheFormat = 1
+const cacheFormat = 2
 
 const (
 	recordsKey = "records"
 	cacheBlock = 64 << 10
 )
 
-// cache is one file with all records, and one with the description of each
-// channel's head, under the bundle's digest. Losing any of it only costs time.
+// cache is one file with all records, and one with the description and icon of
+// each channel's head, under the bundle's digest. Losing any of it only costs time.
 type cache struct {
 	// dir is empty where nothing is kept.
 	dir    string
@@ -81,8 +81,20 @@ func (c *cache) hasDescription(digest string) bool {
 	}) == nil
 }
 
-func (c *cache) writeDescription(ctx context.Context, digest string, d *source.Description) {
-	c.write(ctx, digest, func(w io.Writer) error { return json.NewEncoder(w).Encode(d) })
+func (c *cache) writeDescription(ctx context.Context, digest string, d *source.Description, icon *source.Icon) {
+	// The icon comes second, so that a reader of descriptions stops before it.
+	c.write(ctx, digest, func(w io.Writer) error {
+		return errors.Join(json.NewEncoder(w).Encode(d), json.NewEncoder(w).Encode(icon))
+	})
+}
+
+// readIcon returns nil, and no error, for a head that has none.
+func (c *cache) readIcon(digest string) (icon *source.Icon, err error) {
+	err = c.read(digest, func(r io.Reader) error {
+		decoder := json.NewDecoder(r)
+		return errors.Join(decoder.Decode(&struct{}{}), decoder.Decode(&icon))
+	})
+	return icon, err
 }
 
 // read relies on the checksums of the s2 stream to refuse a damaged file.

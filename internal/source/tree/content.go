@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+
 	"github.com/davit/davit/internal/bundle"
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/finding"
@@ -38,10 +40,26 @@ func (c *content) Describe(b *catalog.Bundle) (*source.Description, error) {
 	if d := c.cache.readDescription(digest); d != nil {
 		return d, nil
 	}
-	return c.describe(b)
+	csv, err := c.csv(b)
+	if err != nil {
+		return nil, err
+	}
+	return source.Describe(csv), nil
 }
 
-func (c *content) describe(b *catalog.Bundle) (*source.Description, error) {
+func (c *content) Icon(b *catalog.Bundle) (*source.Icon, error) {
+	digest, _ := locate(b)
+	if icon, err := c.cache.readIcon(digest); err == nil {
+		return icon, nil
+	}
+	csv, err := c.csv(b)
+	if err != nil {
+		return nil, err
+	}
+	return source.IconOf(csv.Spec.Icon...), nil
+}
+
+func (c *content) csv(b *catalog.Bundle) (*v1alpha1.ClusterServiceVersion, error) {
 	files, err := c.files(b)
 	if err != nil {
 		return nil, err
@@ -50,7 +68,7 @@ func (c *content) describe(b *catalog.Bundle) (*source.Description, error) {
 	if err != nil {
 		return nil, err
 	}
-	return source.Describe(summary.CSV), nil
+	return summary.CSV, nil
 }
 
 // files refuses what differs from the bundle that the resolver chose.
@@ -89,8 +107,8 @@ func (c *content) prepareHeads(ctx context.Context, index *catalog.Catalog) erro
 			return
 		}
 		// An error means an edit since a moment ago, which brings another load.
-		if d, err := c.describe(heads[i]); err == nil {
-			c.cache.writeDescription(ctx, digests[i], d)
+		if csv, err := c.csv(heads[i]); err == nil {
+			c.cache.writeDescription(ctx, digests[i], source.Describe(csv), source.IconOf(csv.Spec.Icon...))
 		}
 	})
 }

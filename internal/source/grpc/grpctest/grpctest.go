@@ -5,15 +5,17 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"slices"
 	"testing"
 
 	"github.com/operator-framework/operator-registry/pkg/api"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/davit/davit/internal/catalog"
 )
 
-// Registry answers the two calls that resolution needs.
+// Registry answers the calls that resolution and PackageManifests need.
 type Registry struct {
 	api.UnimplementedRegistryServer
 	Bundles  []*api.Bundle
@@ -48,7 +50,14 @@ func Of(c *catalog.Catalog) *Registry {
 // Serve serves until the end of the test, and returns the address.
 func (r *Registry) Serve(tb testing.TB) string {
 	tb.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	address, _ := r.ServeAt(tb, "127.0.0.1:0")
+	return address
+}
+
+// ServeAt is Serve for a test that stops a server, or starts one where another was.
+func (r *Registry) ServeAt(tb testing.TB, address string) (served string, stop func()) {
+	tb.Helper()
+	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -56,13 +65,17 @@ func (r *Registry) Serve(tb testing.TB) string {
 	api.RegisterRegistryServer(server, r)
 	go func() { _ = server.Serve(listener) }() // It ends with Stop.
 	tb.Cleanup(server.Stop)
-	return listener.Addr().String()
+	return listener.Addr().String(), server.Stop
 }
 
 // ListBundles implements api.RegistryServer.
 func (r *Registry) ListBundles(_ *api.ListBundlesRequest, stream api.Registry_ListBundlesServer) error {
 	for range 1 + r.Repeat {
 		for _, b := range r.Bundles {
+			if b.BundlePath != "" {
+				b = proto.CloneOf(b)
+				b.CsvJson, b.Object = "", nil
+			}
 			if err := stream.Send(b); err != nil {
 				return err
 			}
@@ -79,4 +92,14 @@ func (r *Registry) GetPackage(_ context.Context, request *api.GetPackageRequest)
 		}
 	}
 	return nil, fmt.Errorf("no package %q", request.Name)
+}
+
+// GetBundleForChannel implements api.RegistryServer. The head is the channel's last bundle.
+func (r *Registry) GetBundleForChannel(_ context.Context, request *api.GetBundleInChannelRequest) (*api.Bundle, error) {
+	for _, b := range slices.Backward(r.Bundles) {
+		if b.PackageName == request.PkgName && b.ChannelName == request.ChannelName {
+			return b, nil
+		}
+	}
+	return nil, fmt.Errorf("no channel %q", request.ChannelName)
 }

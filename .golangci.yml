@@ -42,6 +42,10 @@ linters:
               desc: davit replaces OLM, and shares only its API
             - pkg: github.com/operator-framework/operator-sdk
               desc: davit replaces OLM, and shares only its API
+    errcheck:
+      exclude-functions: # These return their receiver, which happens to be an error.
+        - (*github.com/davit/davit/internal/finding.Finding).Because
+        - (*github.com/davit/davit/internal/finding.Finding).WithRemedy
     funlen:
       lines: 80
       statements: 50

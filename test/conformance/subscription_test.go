@@ -134,7 +134,7 @@ func bundleImageOf(t *testing.T, o fixture.Operator) string {
 func publishImages(t *testing.T, n *rig.Namespace, chain []fixture.Operator, more ...string) {
 	t.Helper()
 	pkg := chain[0].Package
-	documents := append(more, fmt.Sprintf("{schema: olm.package, name: %s, defaultChannel: stable}", pkg))
+	documents := append(slices.Clone(more), fmt.Sprintf("{schema: olm.package, name: %s, defaultChannel: stable}", pkg))
 	var entries []string
 	for _, o := range chain {
 		entries = append(entries, fmt.Sprintf("{name: %s, replaces: %q}", o.Name(), o.CSV().Spec.Replaces))

@@ -49,7 +49,7 @@ func parse(args []string) (settings, error) {
 	var s settings
 	flags := pflag.NewFlagSet("davit-manager", pflag.ContinueOnError)
 	flags.Usage = func() {
-		fmt.Printf("Runs davit's controllers against one cluster. Run only one, and never beside OLM.\n\nFlags:\n%s", flags.FlagUsages())
+		fmt.Printf("Runs davit's controllers against one cluster. Run several only with --leader-elect, and none beside OLM.\n\nFlags:\n%s", flags.FlagUsages())
 	}
 	flags.StringVar(&s.kubeconfig, "kubeconfig", "", "the cluster's kubeconfig (default: as kubectl finds it, or the pod's account)")
 	flags.StringVar(&s.context, "context", "", "the kubeconfig context to use")
@@ -61,10 +61,11 @@ func parse(args []string) (settings, error) {
 	flags.BoolVar(&s.AllowLoopback, "allow-loopback", false, "let catalogs name registries on this machine")
 	flags.StringSliceVar(&s.ProtectedNamespaces, "protected-copied-csv-namespaces", nil, "`NAMESPACES` that keep their copied CSVs while OLMConfig turns those off")
 	flags.StringVar(&s.Listen, "listen", ":0", "the `HOST:PORT` on which to serve PackageManifests and previews")
-	flags.StringVar(&s.Advertise, "advertise", "", "the `HOST` by which the API server reaches this process; without it, those APIs, which the CLI needs, are not served")
-	flags.StringVar(&s.MetricsAddress, "metrics-address", "", "the `HOST:PORT` on which to serve /metrics, over plain HTTP to anyone (default: none)")
+	flags.StringVar(&s.Advertise, "advertise", "", "the `HOST` by which the API server reaches this process; without it or --in-cluster, those APIs, which the CLI needs, are not served")
+	flags.StringVar(&s.MetricsAddress, "metrics-address", "", "the `HOST:PORT` on which to serve /metrics, to anyone (default: none)")
 	flags.StringVar(&s.MetricsURLFile, "metrics-url-file", "", "a `FILE` to write the URL of the metrics to, for use with port 0")
 	flags.StringVar(&s.ProbeAddress, "probe-address", "", "the `HOST:PORT` on which to serve /healthz and /readyz; it may be that of the metrics (default: none)")
+	checkPod := podFlags(flags, &s.Options)
 	finishTrust := trustFlags(flags, &s.Options)
 	level := flags.String("log-level", "info", "debug, info or error")
 	format := flags.String("log-format", "text", "text or json")
@@ -78,7 +79,7 @@ func parse(args []string) (settings, error) {
 	if s.MetricsURLFile != "" && s.MetricsAddress == "" {
 		return s, errors.New("--metrics-url-file needs --metrics-address")
 	}
-	err := finishTrust()
+	err := errors.Join(checkPod(), finishTrust())
 	if err != nil {
 		return s, err
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/go-logr/logr/funcr"
@@ -109,7 +110,10 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 // rig is a manager in a namespace of its own, which is also the global one.
 type rig struct {
 	Options
-	t testing.TB
+	t      testing.TB
+	timing timing
+	// elect makes it one of several replicas.
+	elect bool
 	// writes are the manager's requests other than GET.
 	writes, logs journal
 	stop         func()
@@ -124,7 +128,7 @@ func newRig(t testing.TB) *rig {
 			must(t, client.IgnoreNotFound(admin.Delete(context.Background(), apiService(apiServiceName(gv)))))
 		}
 	})
-	return &rig{t: t, Options: Options{
+	return &rig{t: t, timing: defaultTiming, Options: Options{
 		Namespace: namespace, GlobalNamespace: namespace, Sources: &source.Set{}, Listen: "127.0.0.1:0", Advertise: "localhost",
 		Preview: func(context.Context, *catalogsv1alpha1.Preview) (catalogsv1alpha1.PreviewStatus, error) {
 			return catalogsv1alpha1.PreviewStatus{}, nil
@@ -148,9 +152,11 @@ func (r *rig) launch() {
 		Scheme:  cluster.NewScheme(),
 		Metrics: metricsserver.Options{BindAddress: "0"},
 		Logger:  funcr.New(func(_, line string) { r.logs.add(line) }, funcr.Options{}),
+
+		LeaderElection: r.elect, LeaderElectionNamespace: r.Namespace, LeaderElectionID: "test", LeaderElectionReleaseOnCancel: true, RetryPeriod: new(100 * time.Millisecond),
 	})
 	must(r.t, err)
-	must(r.t, Setup(mgr, r.Options))
+	must(r.t, setup(mgr, r.Options, r.timing))
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- mgr.Start(ctx) }()

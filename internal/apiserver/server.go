@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
 )
 
 // drainTime is how long a stop waits for requests. It is short because net/http
@@ -31,15 +32,15 @@ type server struct {
 	serving chan struct{}
 	port    atomic.Int32
 
-	// certified is closed once certificate is set.
+	// certified is closed once state has a certificate.
 	certified   chan struct{}
 	certifyOnce sync.Once
-	certificate atomic.Pointer[tls.Certificate]
+	state       *State
 }
 
-func newServer(handler http.Handler, auth *delegate, address string, registeredPort func(context.Context) int32, log logr.Logger) *server {
+func newServer(handler http.Handler, auth *delegate, state *State, address string, registeredPort func(context.Context) int32, log logr.Logger) *server {
 	return &server{
-		handler: handler, auth: auth, address: address, registeredPort: registeredPort, log: log,
+		handler: handler, auth: auth, state: state, address: address, registeredPort: registeredPort, log: log,
 		serving: make(chan struct{}), certified: make(chan struct{}),
 	}
 }
@@ -111,9 +112,15 @@ func (s *server) serve(ctx context.Context, socket net.Listener) error {
 	return nil
 }
 
-func (s *server) setCertificate(certificate *tls.Certificate) {
-	s.certificate.Store(certificate)
+// useSecret serves with its certificate from now on.
+func (s *server) useSecret(secret *corev1.Secret) error {
+	certificate, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
+	if err != nil {
+		return err
+	}
+	s.state.certificate.Store(&certificate)
 	s.certifyOnce.Do(func() { close(s.certified) })
+	return nil
 }
 
 // getCertificate holds a handshake that comes before the Secret has been read.
@@ -122,7 +129,7 @@ func (s *server) getCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, e
 	defer cancel()
 	select {
 	case <-s.certified:
-		return s.certificate.Load(), nil
+		return s.state.GetCertificate(hello)
 	case <-ctx.Done():
 		return nil, fmt.Errorf("waiting for the serving certificate: %w", ctx.Err())
 	}

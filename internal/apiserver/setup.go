@@ -3,6 +3,7 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	catalogsv1alpha1 "github.com/davit/davit/api/catalogs/v1alpha1"
+	"github.com/davit/davit/internal/apply"
 	"github.com/davit/davit/internal/source"
 )
 
@@ -28,8 +30,14 @@ type Options struct {
 	// Listen is host:port. Port 0 means the one that is registered, or else any.
 	Listen string
 	// Advertise is the DNS name or IPv4 address by which the cluster's API server
-	// reaches Listen. If it is empty, nothing is served or registered.
+	// reaches Listen. Without it or InCluster, nothing is served or registered.
 	Advertise string
+	// InCluster means that the chart's Service leads to Listen.
+	InCluster bool
+	// OwnerBinding names a ClusterRoleBinding that the APIServices go with. It may be empty.
+	OwnerBinding string
+	// State receives the server's. It may be nil.
+	State *State
 	// Preview computes the answer to a valid Preview.
 	Preview func(context.Context, *catalogsv1alpha1.Preview) (catalogsv1alpha1.PreviewStatus, error)
 	// Install describes a package in a namespace, or returns nil if there is no trace of it.
@@ -38,7 +46,7 @@ type Options struct {
 
 func (o Options) validate() error {
 	// The rule for a Service's externalName, which an IPv4 address happens to pass.
-	if len(validation.IsDNS1123Subdomain(strings.TrimSuffix(o.Advertise, "."))) > 0 {
+	if !o.InCluster && len(validation.IsDNS1123Subdomain(strings.TrimSuffix(o.Advertise, "."))) > 0 {
 		return fmt.Errorf("cannot advertise %q: give a lower-case DNS name or an IPv4 address, without a port", o.Advertise)
 	}
 	if _, _, err := net.SplitHostPort(o.Listen); err != nil {
@@ -51,8 +59,10 @@ func (o Options) validate() error {
 }
 
 // Setup adds the server and its registration to mgr.
-func Setup(mgr manager.Manager, opts Options) error {
-	if opts.Advertise == "" {
+func Setup(mgr manager.Manager, opts Options) error { return setup(mgr, opts, defaultTiming) }
+
+func setup(mgr manager.Manager, opts Options, t timing) error {
+	if opts.Advertise == "" && !opts.InCluster {
 		return nil
 	}
 	if err := opts.validate(); err != nil {
@@ -81,8 +91,11 @@ func Setup(mgr manager.Manager, opts Options) error {
 	if err != nil {
 		return fmt.Errorf("building the aggregated server: %w", err)
 	}
-	r := &registration{client: direct, namespace: opts.Namespace, advertise: opts.Advertise, log: log, told: map[string]string{}}
-	r.server = newServer(handler, auth, opts.Listen, r.registeredPort, log)
+	r := &registration{
+		Options: opts, client: direct, events: mgr.GetEventRecorder(apply.FieldManager), log: log,
+		reach: reach{timing: t}, told: map[string]string{},
+	}
+	r.server = newServer(handler, auth, cmp.Or(opts.State, &State{}), opts.Listen, r.registeredPort, log)
 	if err := mgr.Add(r.server); err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ func addDirectorySources(ctx context.Context, c client.Client, o Options) error 
 		}
 		err := c.Get(ctx, client.ObjectKeyFromObject(src), &v1alpha1.CatalogSource{})
 		if apierrors.IsNotFound(err) {
-			err = c.Create(ctx, src)
+			err = client.IgnoreAlreadyExists(c.Create(ctx, src))
 		}
 		if err != nil {
 			return fmt.Errorf("creating CatalogSource %s/%s: %w", o.GlobalNamespace, name, err)

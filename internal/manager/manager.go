@@ -15,7 +15,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/apply"
+	"github.com/davit/davit/internal/chart"
 	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/controller/heal"
 	"github.com/davit/davit/internal/metrics"
@@ -36,11 +38,20 @@ type Options struct {
 	InsecureRegistries []string
 	AllowLoopback      bool
 	Listen, Advertise  string
+
+	// InCluster takes the place of Advertise in a pod of the chart.
+	InCluster    bool
+	OwnerBinding string
+	LeaderElect  bool
+	// Each of these is empty for no such defaults.
+	DefaultOperatorsNamespace, DefaultCatalog string
+
 	// ProtectedNamespaces keep their copied CSVs while OLMConfig turns those off.
 	ProtectedNamespaces []string
 	// MetricsAddress and ProbeAddress are off when empty, and share a socket when equal.
 	MetricsAddress, ProbeAddress string
 	MetricsURLFile               string
+	MetricsTLS                   bool
 	Log                          logr.Logger
 }
 
@@ -49,9 +60,18 @@ const (
 	workers = 8
 	// reconcileTimeout frees a worker whose request was never answered.
 	reconcileTimeout = 5 * time.Minute
+
+	// A leader outlasts an API server that is away for renewDeadline. One that
+	// stops hands over within retryPeriod, and one that dies within leaseDuration.
+	leaseDuration = 30 * time.Second
+	renewDeadline = 20 * time.Second
+	retryPeriod   = 2 * time.Second
+	// stopTimeout ends before the kubelet's 30 seconds, so that the lease is released.
+	stopTimeout = 20 * time.Second
 )
 
-// Run manages the cluster until ctx ends.
+// Run manages the cluster until ctx ends, or it loses an election that it had
+// won. The process must then end, since another may be leading.
 func Run(ctx context.Context, cfg *rest.Config, o Options) error {
 	open, err := listen(ctx, o)
 	if err != nil {
@@ -85,6 +105,9 @@ func Run(ctx context.Context, cfg *rest.Config, o Options) error {
 		Client:     client.Options{Cache: &client.CacheOptions{EnableReadYourWritesConsistency: new(true)}},
 		Metrics:    metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{MaxConcurrentReconciles: workers, ReconciliationTimeout: reconcileTimeout, SkipNameValidation: new(true)},
+
+		LeaderElection: o.LeaderElect, LeaderElectionNamespace: o.Namespace, LeaderElectionID: chart.Manager, LeaderElectionReleaseOnCancel: true,
+		LeaseDuration: new(leaseDuration), RenewDeadline: new(renewDeadline), RetryPeriod: new(retryPeriod), GracefulShutdownTimeout: new(stopTimeout),
 	})
 	if err != nil {
 		return err
@@ -107,6 +130,7 @@ type parts struct {
 	writer         apply.Writer
 	store          *store.Store
 	inspector      *cluster.Inspector
+	api            apiserver.State
 	notices        heal.Notices
 }
 
@@ -133,6 +157,7 @@ func setup(ctx context.Context, mgr manager.Manager, direct client.Client, open 
 		p.setupPlans(ctx),
 		p.setupOperators(ctx),
 		p.setupComponents(ctx),
+		p.setupDefaults(),
 		p.setupMonitoring(ctx, open),
 	)
 }

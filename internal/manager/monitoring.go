@@ -2,19 +2,23 @@ package manager
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	runtimemetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/journal"
 	"github.com/davit/davit/internal/metrics"
 )
@@ -22,7 +26,7 @@ import (
 // maxScrapes bounds the work that callers, who are not authenticated, can cause at once.
 const maxScrapes = 8
 
-// endpoint is a socket for plain HTTP. controller-runtime's own servers can
+// endpoint is a socket for HTTP. controller-runtime's own servers can
 // neither share one nor tell which port they were given.
 type endpoint struct {
 	net.Listener
@@ -47,7 +51,11 @@ func listen(ctx context.Context, o Options) (endpoints, error) {
 		open[address] = endpoint{socket, http.NewServeMux()}
 	}
 	if e, served := open[o.MetricsAddress]; served && o.MetricsURLFile != "" {
-		if err := os.WriteFile(o.MetricsURLFile, fmt.Appendf(nil, "http://%s/metrics\n", e.Addr()), 0o644); err != nil {
+		scheme := "http"
+		if o.MetricsTLS {
+			scheme = "https"
+		}
+		if err := os.WriteFile(o.MetricsURLFile, fmt.Appendf(nil, "%s://%s/metrics\n", scheme, e.Addr()), 0o644); err != nil {
 			open.close()
 			return nil, fmt.Errorf("writing the URL of the metrics: %w", err)
 		}
@@ -68,13 +76,24 @@ func (p *parts) setupMonitoring(ctx context.Context, open endpoints) error {
 		if err != nil {
 			return err
 		}
+		if err := own.Register(unreachableGauge(&p.api)); err != nil {
+			return err
+		}
+		if p.MetricsTLS {
+			e.Listener = tls.NewListener(e.Listener, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: p.api.GetCertificate})
+			open[p.MetricsAddress] = e
+		}
 		e.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{own, runtimemetrics.Registry}, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
 		p.Log.Info("Serving metrics", "address", e.Addr().String())
 	}
 	if e, served := open[p.ProbeAddress]; served {
+		ready := map[string]healthz.Checker{"cache": cacheFilled(p.mgr.GetCache()), "cluster": clusterAnswers(p.direct, p.Namespace)}
+		if p.InCluster {
+			ready["certificate"] = certified(&p.api)
+		}
 		for path, checks := range map[string]map[string]healthz.Checker{
 			"/healthz": {"workers": workersMove(runtimemetrics.Registry, 2*reconcileTimeout)},
-			"/readyz":  {"cache": cacheFilled(p.mgr.GetCache()), "cluster": clusterAnswers(p.direct, p.Namespace)},
+			"/readyz":  ready,
 		} {
 			handler := http.StripPrefix(path, &healthz.Handler{Checks: checks})
 			e.Handle(path, handler)
@@ -85,7 +104,18 @@ func (p *parts) setupMonitoring(ctx context.Context, open endpoints) error {
 	errs := []error{journal.Setup(ctx, p.mgr.GetCache(), p.Log)}
 	for _, e := range open {
 		server := &http.Server{Handler: e, ReadHeaderTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 90 * time.Second}
+		server.ErrorLog = slog.NewLogLogger(logr.ToSlogHandler(p.Log), slog.LevelDebug) // Any port scan breaks a handshake.
 		errs = append(errs, p.mgr.Add(&manager.Server{Name: "monitoring", Server: server, Listener: e, ShutdownTimeout: new(time.Second)}))
 	}
 	return errors.Join(errs...)
+}
+
+func unreachableGauge(api *apiserver.State) prometheus.Collector {
+	options := prometheus.GaugeOpts{Name: "davit_api_unreachable", Help: "1 once the manager has withdrawn its APIs, until the API server reaches them."}
+	return prometheus.NewGaugeFunc(options, func() float64 {
+		if api.Unreachable() {
+			return 1
+		}
+		return 0
+	})
 }

@@ -25,6 +25,7 @@ func (p *parts) setupPlans(ctx context.Context) error {
 		(&collector.Controller{Direct: p.direct, Store: p.store}).Setup(p.mgr),
 		apiserver.Setup(p.mgr, apiserver.Options{
 			Namespace: p.Namespace, GlobalNamespace: p.GlobalNamespace, Sources: p.sources, Listen: p.Listen, Advertise: p.Advertise, Preview: plans.Preview, Install: plans.Describe,
+			InCluster: p.InCluster, OwnerBinding: p.OwnerBinding, State: &p.api,
 		}),
 	)
 }

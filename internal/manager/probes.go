@@ -13,6 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	runtimemetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/davit/davit/internal/apiserver"
 )
 
 // probeTimeout bounds each check.
@@ -58,5 +60,13 @@ func clusterAnswers(direct client.Reader, namespace string) healthz.Checker {
 		ctx, cancel := context.WithTimeout(req.Context(), probeTimeout)
 		defer cancel()
 		return direct.Get(ctx, client.ObjectKey{Name: namespace}, &corev1.Namespace{})
+	}
+}
+
+// certified keeps requests from a replica that could not answer them.
+func certified(api *apiserver.State) healthz.Checker {
+	return func(*http.Request) error {
+		_, err := api.GetCertificate(nil)
+		return err
 	}
 }

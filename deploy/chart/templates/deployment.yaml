@@ -38,12 +38,14 @@ spec:
         - --namespace={{ .Release.Namespace }}
         - --global-catalog-namespace={{ $v.globalNamespace }}
         - --in-cluster
+        - --owner-binding=davit-manager
         - --leader-elect
         - --listen=:{{ int $v.apiPort }}
         - --metrics-address=:8443
         - --metrics-tls
         - --probe-address=:8081
         - --cache-dir=/var/cache/davit
+        - {{ include "davit.image" . | print "--helper-image=" | toJson }}
         {{- if $v.defaults.groups }}
         - --default-operators-namespace={{ $v.defaults.operatorsNamespace }}
         {{- end }}

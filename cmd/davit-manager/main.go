@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/davit/davit/internal/manager"
+	"github.com/davit/davit/internal/source/pod/helper"
 	"github.com/davit/davit/internal/version"
 )
 
@@ -29,6 +30,13 @@ type settings struct {
 }
 
 func main() {
+	if len(os.Args) > 1 && os.Args[1] == helper.Command {
+		if err := helper.Main(os.Args[2:]); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
 	s, err := parse(os.Args[1:])
 	switch {
 	case errors.Is(err, pflag.ErrHelp):

@@ -1,6 +1,7 @@
 package manager
 
 import (
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
@@ -17,7 +18,7 @@ import (
 )
 
 // cacheOptions keep out of memory what the controllers do not read.
-func cacheOptions(newInformer cluster.NewInformerFunc) cache.Options {
+func cacheOptions(newInformer cluster.NewInformerFunc, trust Trust) cache.Options {
 	managed := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{render.LabelManaged: "true"})}
 	kept, _ := labels.NewRequirement(store.LabelStored, selection.In, []string{store.StoredRecord, store.StoredCertificate}) // All are constants.
 	return cache.Options{
@@ -25,6 +26,7 @@ func cacheOptions(newInformer cluster.NewInformerFunc) cache.Options {
 		DefaultTransform: cache.TransformStripManagedFields(),
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Secret{}:                              {Label: labels.NewSelector().Add(*kept)},
+			&operatorsv1.OperatorGroup{}:                  {Transform: trust.markGroup},
 			&corev1.Service{}:                             managed,
 			&appsv1.Deployment{}:                          managed,
 			&admissionv1.MutatingWebhookConfiguration{}:   managed,

@@ -20,9 +20,13 @@ func (p *parts) setupCatalogs() error {
 	for name, path := range p.Directories {
 		directories[types.NamespacedName{Namespace: p.GlobalNamespace, Name: name}] = path
 	}
+	pods, err := p.setupPods()
+	if err != nil {
+		return err
+	}
 	return catalogsource.Setup(p.mgr, catalogsource.Options{
 		Sources: p.sources, Directories: directories, CacheDir: p.CacheDir, InsecureRegistries: p.InsecureRegistries, AllowLoopback: p.AllowLoopback,
-		Network: p.Network, Registries: p.registries,
+		Network: p.Network, Registries: p.registries, Pods: pods, FetchThroughPods: p.FetchThroughPods,
 		CacheSize: p.CacheSize, NamespaceDisk: p.NamespaceDisk, NamespaceMemory: p.NamespaceMemory, GlobalNamespace: p.GlobalNamespace,
 	})
 }

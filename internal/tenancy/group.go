@@ -3,6 +3,7 @@
 package tenancy
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -143,7 +144,7 @@ func Of(namespace string, groups []operatorsv1.OperatorGroup, namespaces []corev
 		invalid = finding.New(finding.NoTargetNamespaces, group.Ref(), "selects no namespace").
 			WithRemedy("label a namespace to match %s, or change spec.selector", metav1.FormatLabelSelector(group.Selector))
 	}
-	return group, invalid
+	return group, cmp.Or(invalid, lacksScope(&groups[0], group))
 }
 
 // Names returns the sorted names of groups.

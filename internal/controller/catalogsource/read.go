@@ -20,6 +20,7 @@ import (
 	"github.com/davit/davit/internal/source/directory"
 	"github.com/davit/davit/internal/source/fbc"
 	"github.com/davit/davit/internal/source/image"
+	"github.com/davit/davit/internal/source/pod"
 	"github.com/davit/davit/internal/source/unpack"
 	"github.com/davit/davit/internal/source/upload"
 )
@@ -39,11 +40,16 @@ type reader struct {
 	live        client.Reader
 	directories map[types.NamespacedName]string
 	puller      *image.Puller
+	pods        *pod.Runner
+	alwaysPods  bool
 }
 
 func (r *reader) read(ctx context.Context, o origin, store unpack.Store) (c content, err error) {
 	if o.malformed != "" {
 		return c, invalid("%s", o.malformed).WithRemedy("correct it")
+	}
+	if err := o.access.check(); err != nil {
+		return c, err
 	}
 	switch o.sourceType {
 	case davit.SourceTypeDirectory:

@@ -24,6 +24,7 @@ import (
 	registries "github.com/davit/davit/internal/registry"
 	"github.com/davit/davit/internal/source"
 	"github.com/davit/davit/internal/source/image"
+	"github.com/davit/davit/internal/source/pod"
 	"github.com/davit/davit/internal/source/unpack"
 )
 
@@ -42,6 +43,9 @@ type Options struct {
 	// Network guards the addresses that sources name. Its AllowLoopback is the one above.
 	Network    netguard.Guard
 	Registries *registries.Loader
+	// Pods fetches for the sources that need it, and with FetchThroughPods for all.
+	Pods             *pod.Runner
+	FetchThroughPods bool
 	// CacheSize bounds CacheDir. The other two bound each namespace but
 	// GlobalNamespace. They are in bytes, and 0 is no bound.
 	CacheSize, NamespaceDisk, NamespaceMemory int64
@@ -84,6 +88,8 @@ func setup(mgr manager.Manager, o Options, t timing) error {
 	reader := &reader{
 		live:        direct,
 		directories: o.Directories,
+		pods:        o.Pods,
+		alwaysPods:  o.FetchThroughPods,
 		puller: image.NewPuller(image.Options{
 			CacheDir: o.CacheDir, InsecureRegistries: o.InsecureRegistries, AllowLoopback: o.AllowLoopback, Network: o.Network, Registries: o.Registries, Disk: disk.disk,
 		}),

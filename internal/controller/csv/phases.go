@@ -121,6 +121,7 @@ var refusals = map[finding.Code]v1alpha1.ConditionReason{
 	finding.NoOperatorGroup:           v1alpha1.CSVReasonNoOperatorGroup,
 	finding.TooManyOperatorGroups:     v1alpha1.CSVReasonTooManyOperatorGroups,
 	finding.InvalidOperatorGroup:      v1alpha1.CSVReasonUnsupportedOperatorGroup,
+	finding.ScopedGroupRequired:       v1alpha1.CSVReasonUnsupportedOperatorGroup,
 	finding.NoTargetNamespaces:        v1alpha1.CSVReasonNoTargetNamespaces,
 	finding.InvalidInstallModes:       v1alpha1.CSVReasonInvalidInstallModes,
 	finding.UnsupportedInstallMode:    v1alpha1.CSVReasonUnsupportedOperatorGroup,

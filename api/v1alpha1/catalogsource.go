@@ -33,11 +33,25 @@ const (
 	ConditionContentDropped = "ContentDropped"
 	// ConditionContentWarnings lists faults in content that loaded all the same.
 	ConditionContentWarnings = "ContentWarnings"
-	// ConditionSpecIgnored lists settings that this version does not act on.
+	// ConditionSpecIgnored lists settings that have no effect on this source.
 	ConditionSpecIgnored = "SpecIgnored"
 	// ConditionRefreshed has the value of AnnotationRefresh as its message, once
 	// the load that it asked for has ended.
 	ConditionRefreshed = "Refreshed"
+)
+
+// AnnotationImageTemplate is OLM's. It overwrites spec.image, with the cluster's
+// version in place of {kube_major_version}, {kube_minor_version} and {kube_patch_version}.
+const AnnotationImageTemplate = "olm.catalogImageTemplate"
+
+// OLM's conditions of a CatalogSource with an image template, and their reasons.
+const (
+	ConditionTemplatesHaveResolved = "TemplatesHaveResolved"
+	// ConditionResolvedImage has the image as its message.
+	ConditionResolvedImage = "ResolvedImage"
+
+	ReasonAllTemplatesResolved = "AllTemplatesResolved"
+	ReasonUnableToResolve      = "UnableToResolve"
 )
 
 // Reasons of the Loaded condition, besides the codes of findings.

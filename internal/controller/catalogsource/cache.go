@@ -1,6 +1,7 @@
 package catalogsource
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path"
@@ -8,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/source/unpack"
 )
 
@@ -38,4 +40,15 @@ func (c cache) remove(key types.NamespacedName) error {
 		return err
 	}
 	return os.RemoveAll(store.Dir)
+}
+
+// cacheFault words an error of the file system without its path, which may
+// differ at each attempt. It returns other errors as they are.
+func cacheFault(err error) error {
+	cause, ok := errors.AsType[*fs.PathError](err)
+	if !ok || unpack.Full(err) != nil {
+		return err
+	}
+	return finding.New(finding.SourceLoadFailed, "", "cannot use the manager's cache: %v", cause.Err).
+		WithRemedy("check that the manager's --cache-dir is writable and has room")
 }

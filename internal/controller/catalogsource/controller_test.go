@@ -24,6 +24,7 @@ import (
 	"github.com/davit/davit/internal/fixture"
 	"github.com/davit/davit/internal/sandbox/sandboxtest"
 	"github.com/davit/davit/internal/source"
+	"github.com/davit/davit/internal/source/grpc/grpctest"
 	"github.com/davit/davit/internal/source/image/imagetest"
 	"github.com/davit/davit/internal/source/upload"
 	"github.com/davit/davit/test/rig"
@@ -144,6 +145,9 @@ func TestConfigMap(t *testing.T) {
 
 	rig.Edit(w.Namespace, "content", func(cm *corev1.ConfigMap) { cm.Data["packages"] = "[" })
 	w.failed("map", v1alpha1.CatalogSourceConfigMapError, `key "packages"`, "a.v2.0.0")
+	w.stop()
+	w.start()
+	w.awaitServed("map", "a.v2.0.0")
 }
 
 func TestUpload(t *testing.T) {
@@ -160,6 +164,9 @@ func TestUpload(t *testing.T) {
 	w.Delete(chunks[0])
 	w.Create(&corev1.ConfigMap{ObjectMeta: w.Meta(chunks[0].Name)})
 	w.failed("upload", v1alpha1.CatalogSourceConfigMapError, "damaged", "a.v1.0.0")
+	w.stop()
+	w.start()
+	w.awaitServed("upload", "a.v1.0.0")
 
 	second, chunks := w.pack(one, two)
 	w.Create(chunks[0])
@@ -219,7 +226,7 @@ func TestSpecsThatAreRefusedOrPartlyIgnored(t *testing.T) {
 	}{
 		"type":      {spec{SourceType: "http"}, `"http" is unknown`},
 		"no-image":  {spec{SourceType: v1alpha1.SourceTypeGrpc}, "needs spec.image"},
-		"address":   {spec{SourceType: v1alpha1.SourceTypeGrpc, Image: tag, Address: "catalog.invalid:50051"}, "spec.address is not supported"},
+		"address":   {spec{SourceType: v1alpha1.SourceTypeGrpc, Address: "unix:///catalog"}, "is not HOST:PORT"},
 		"no-map":    {spec{SourceType: v1alpha1.SourceTypeConfigmap}, "not the name of a ConfigMap"},
 		"no-upload": {spec{SourceType: davit.SourceTypeUpload, ConfigMap: "x"}, "does not name an upload"},
 		"no-flag":   {spec{SourceType: davit.SourceTypeDirectory}, "--catalog"},
@@ -228,12 +235,9 @@ func TestSpecsThatAreRefusedOrPartlyIgnored(t *testing.T) {
 		w.failed(name, v1alpha1.CatalogSourceSpecInvalidError, c.want, "")
 	}
 
-	w.add("ignored", spec{
-		SourceType: v1alpha1.SourceTypeGrpc, Image: tag, Secrets: []string{"pull"},
-		UpdateStrategy: &v1alpha1.UpdateStrategy{RegistryPoll: &v1alpha1.RegistryPoll{RawInterval: "10m"}},
-	})
-	w.ready("ignored", "a.v1.0.0")
-	w.await("ignored", davit.ConditionSpecIgnored, "True", "registryPoll")
+	w.add("both", spec{SourceType: v1alpha1.SourceTypeGrpc, Image: tag, Address: grpctest.Inline(t, two).Serve(t)})
+	w.ready("both", "a.v2.0.0")
+	w.await("both", davit.ConditionSpecIgnored, "True", "spec.image is not read")
 }
 
 func TestASpecThatOnlyTheCRDAdmits(t *testing.T) {
@@ -287,6 +291,7 @@ func TestNoWritesAtRestOrOnRestart(t *testing.T) {
 	sound := map[string]spec{
 		"directory": {SourceType: davit.SourceTypeDirectory},
 		"upload":    uploaded,
+		"address":   {SourceType: v1alpha1.SourceTypeGrpc, Address: grpctest.Inline(t, one).Serve(t)},
 		"map":       {SourceType: v1alpha1.SourceTypeConfigmap, ConfigMap: "content"},
 		"image":     {SourceType: v1alpha1.SourceTypeGrpc, Image: tag, Secrets: []string{"pull"}},
 	}
@@ -334,7 +339,7 @@ func TestStatusTakesOverFromOLMAndFitsItsCRD(t *testing.T) {
 		RegistryServiceStatus: &v1alpha1.RegistryServiceStatus{ServiceName: "old"},
 		GRPCConnectionState:   &v1alpha1.GRPCConnectionState{Address: "old:50051", LastObservedState: "READY"},
 	}}
-	s := nextStatus(cs, outcome{State: source.State{Snapshot: &source.Snapshot{Catalog: c}}}, metav1.Now())
+	s := nextStatus(cs, outcome{State: source.State{Snapshot: &source.Snapshot{Catalog: c}}}, nil, metav1.Now())
 	if s.RegistryServiceStatus != nil || s.GRPCConnectionState.Address != "" {
 		t.Errorf("OLM's Service is still in %+v", s)
 	}

@@ -2,8 +2,6 @@ package catalogsource
 
 import (
 	"context"
-	"fmt"
-	"runtime/debug"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -31,6 +29,11 @@ type job struct {
 	// serving is the entry behind the Set's snapshot, and tried that of the
 	// latest load. Only the job's goroutine touches them.
 	serving, tried unpack.Entry
+	// good is the last good content of this origin, link the latest load's,
+	// and polled when the latest poll began. They are the goroutine's too.
+	good   content
+	link   link
+	polled time.Time
 }
 
 // outcome is where a job stands. Its State holds content of this origin only.
@@ -41,6 +44,8 @@ type outcome struct {
 	configMap *metav1.ObjectMeta
 	// refresh is what davit.AnnotationRefresh said when the latest load began.
 	refresh string
+	// polled is when the latest poll of an image began, if there was one.
+	polled time.Time
 }
 
 // poke asks for a load after the one that is running, if any.
@@ -52,25 +57,35 @@ func (j *job) poke() {
 }
 
 func (js *jobs) run(ctx context.Context, j *job) {
-	var retry, tidy <-chan time.Time
-	failures := 0
+	var retry, poll, tidy <-chan time.Time
+	var ended time.Time
+	failures, drops := 0, 0
 	for j.poke(); ctx.Err() == nil; {
 		select {
 		case <-ctx.Done():
 		case <-retry:
 			j.poke()
+		case j.polled = <-poll:
+			j.poke()
+		case <-j.link.lost:
+			// A server that hangs up after each load is asked less and less often.
+			if time.Since(ended) > js.timing.lastRetry {
+				drops = 0
+			}
+			j.link.lost, retry = nil, time.After(js.timing.backoff(drops))
+			drops++
 		case <-tidy:
 			tidy = nil
 			js.keep(ctx, j)
 		case <-j.reload:
 			former := j.serving
 			if problem := js.attempt(ctx, j); problem == nil {
-				retry, failures = nil, 0
+				retry, poll, failures = nil, js.nextPoll(j), 0
 			} else {
-				retry = time.After(wait.Jitter(js.timing.retryAfter(problem, failures), 0.1))
+				retry, poll = time.After(wait.Jitter(js.timing.retryAfter(problem, failures), 0.1)), nil
 				failures++
 			}
-			if ctx.Err() == nil && tidy == nil {
+			if ended = time.Now(); ctx.Err() == nil && tidy == nil {
 				js.keep(ctx, j, former)
 				tidy = time.After(js.timing.linger)
 			}
@@ -78,65 +93,103 @@ func (js *jobs) run(ctx context.Context, j *job) {
 	}
 }
 
+// nextPoll returns nil for a source that is not polled.
+func (js *jobs) nextPoll(j *job) <-chan time.Time {
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	switch {
+	case j.origin.address != "":
+		return time.After(js.timing.serverPoll)
+	case j.revision.poll > 0:
+		return time.After(j.revision.poll)
+	}
+	return nil
+}
+
 func (t timing) retryAfter(problem *finding.Finding, failures int) time.Duration {
 	if problem.Code == finding.ArchiveTooLarge {
 		return t.oversizeRetry
 	}
+	return t.backoff(failures)
+}
+
+func (t timing) backoff(failures int) time.Duration {
 	return min(t.firstRetry<<min(failures, 16), t.lastRetry)
 }
 
 // attempt loads once, publishes the outcome, and returns why it failed.
 func (js *jobs) attempt(ctx context.Context, j *job) *finding.Finding {
-	log := logr.FromContextOrDiscard(ctx)
-	start := time.Now()
 	js.mu.Lock()
 	next := j.outcome
-	next.refresh = j.revision.refresh
+	next.refresh, next.polled = j.revision.refresh, j.polled
 	js.mu.Unlock()
-	c, err := js.load(ctx, j)
-	j.tried = c.entry
-	if err == nil {
-		next.State, next.configMap = source.State{Snapshot: c.snapshot}, c.configMap
-		if js.publish(ctx, j, next) {
-			j.serving = c.entry
-			logLoaded(log, c.snapshot, time.Since(start))
-		}
-		return nil
+	start := time.Now()
+	// A refresh makes a new snapshot, whose bundles' tags are then looked up again.
+	c, err := js.load(ctx, j, j.outcome.Loading() || next.refresh == j.outcome.refresh)
+	j.link.close()
+	j.tried, j.link = c.entry, c.link
+	if err != nil {
+		return js.fail(ctx, j, next, err)
 	}
-	next.Problem = finding.From(err, finding.SourceLoadFailed, "")
-	if len(next.Problem.Remedies()) == 0 {
-		next.Problem.Remedy = "correct this; the load is tried again"
+	next.State, next.configMap = source.State{Snapshot: c.snapshot}, c.configMap
+	if c.snapshot != j.outcome.Snapshot {
+		remember(ctx, j.origin, c)
+		logLoaded(logr.FromContextOrDiscard(ctx), c.snapshot, time.Since(start))
 	}
-	serving := j.serving
-	if j.outcome.Loading() {
-		// What a former spec gave goes now.
-		last := js.reader.lastPulled(ctx, j.origin, js.cache.store(j.origin.key), next.Problem)
-		next.Snapshot, serving = last.snapshot, last.entry
+	if js.publish(ctx, j, next) {
+		j.good, j.serving = c, c.entry
 	}
-	// Each Put makes Subscriptions resolve again, so a repeat is not told.
-	repeat := j.outcome.Problem != nil && j.outcome.Problem.Error() == next.Problem.Error() && j.outcome.refresh == next.refresh
-	if !repeat && js.publish(ctx, j, next) {
-		log.Info("The catalog did not load", "cause", finding.StatusText(next.Problem.Error()))
-		j.serving = serving
-	}
-	return next.Problem
+	return nil
 }
 
-func (js *jobs) load(ctx context.Context, j *job) (c content, err error) {
-	// Tenants choose what is parsed here, and nothing above recovers.
-	defer func() {
-		if cause := recover(); cause != nil {
-			logr.FromContextOrDiscard(ctx).Error(fmt.Errorf("%v", cause), "Loading a catalog panicked", "stack", string(debug.Stack()))
-			err = finding.New(finding.SourceLoadFailed, "", "loading it hit a bug in davit").WithRemedy("report it, with the manager's log")
+func (js *jobs) fail(ctx context.Context, j *job, next outcome, err error) *finding.Finding {
+	problem := finding.From(err, finding.SourceLoadFailed, "")
+	if len(problem.Remedies()) == 0 {
+		problem.Remedy = "correct this; the load is tried again"
+	}
+	good := j.good
+	switch {
+	case !j.outcome.Loading():
+	case problem.Code == finding.RegistryNotAllowed:
+		good = content{}
+	case good.snapshot == nil:
+		// What a former spec gave goes now.
+		good = js.recall(ctx, j.origin)
+	}
+	// A repeat keeps its finding, so that the Set sees no change.
+	if next.Snapshot = good.snapshot; next.Problem == nil || next.Problem.Error() != problem.Error() {
+		if next.Problem = problem; ctx.Err() == nil {
+			logr.FromContextOrDiscard(ctx).Info("The catalog did not load", "cause", finding.StatusText(problem.Error()))
 		}
-	}()
+	}
+	if js.publish(ctx, j, next) {
+		j.good, j.serving = good, good.entry
+	}
+	return problem
+}
+
+// load fetches, and then parses, unless it may reuse the snapshot of the same content.
+func (js *jobs) load(ctx context.Context, j *job, reuse bool) (_ content, err error) {
+	defer survive(ctx, &err)
 	if j.watch != "" {
 		if err := directory.Watch(ctx, j.watch, j.poke); err != nil {
-			return c, err
+			return content{}, err
 		}
 		j.watch = ""
 	}
-	return js.withinBudget(ctx, j.origin.key, func() (content, error) { return js.reader.read(ctx, j.origin, js.cache.store(j.origin.key)) })
+	fetched := js.standIn(ctx, j)
+	defer fetched()
+	return js.withinBudget(ctx, j.origin.key, func() (content, error) {
+		c, err := js.reader.fetch(ctx, j.origin, js.cache.store(j.origin.key))
+		switch fetched(); {
+		case err != nil:
+		case reuse && c.entry == j.good.entry && !j.origin.mutable():
+			c.snapshot = j.good.snapshot
+		default:
+			c.snapshot, err = js.reader.open(ctx, j.origin, c.entry)
+		}
+		return c, err
+	})
 }
 
 // keep removes from the source's store whatever the job does not use.

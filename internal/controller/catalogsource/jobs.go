@@ -144,7 +144,10 @@ func (js *jobs) publish(ctx context.Context, j *job, next outcome) bool {
 		return false
 	}
 	next.State = js.budget.charge(j.origin.key, next.State)
-	js.sources.Put(j.origin.key, next.State)
+	// Each Put makes Subscriptions resolve again.
+	if js.sources.Get(j.origin.key) != next.State {
+		js.sources.Put(j.origin.key, next.State)
+	}
 	j.outcome = next
 	js.changed(j.origin.key)
 	return true

@@ -37,6 +37,9 @@ func (c *loadController) Reconcile(ctx context.Context, req reconcile.Request) (
 	if err != nil {
 		return reconcile.Result{}, err
 	}
+	if awaitsImage(cs) {
+		return reconcile.Result{}, nil
+	}
 	o := originOf(cs)
 	versions, err := c.configMapVersions(ctx, o)
 	if err != nil {
@@ -46,7 +49,8 @@ func (c *loadController) Reconcile(ctx context.Context, req reconcile.Request) (
 	if o.sourceType == davit.SourceTypeDirectory {
 		watch = c.directories[o.key]
 	}
-	c.jobs.ensure(o, revision{configMaps: versions, refresh: cs.Annotations[davit.AnnotationRefresh]}, watch)
+	poll, _ := pollInterval(cs) // The status reports a bad one.
+	c.jobs.ensure(o, revision{configMaps: versions, refresh: cs.Annotations[davit.AnnotationRefresh], poll: poll}, watch)
 	return reconcile.Result{}, nil
 }
 

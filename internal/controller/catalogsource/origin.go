@@ -2,17 +2,15 @@ package catalogsource
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/types"
 
 	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/cluster"
-	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/source/upload"
 )
-
-const annotationImageTemplate = "olm.catalogImageTemplate"
 
 // revision is what has an origin loaded again when it changes. Unlike after a
 // change of origin, the content stays if that load fails.
@@ -20,6 +18,8 @@ type revision struct {
 	// configMaps has the resource versions of those that the content comes from.
 	configMaps string
 	refresh    string
+	// poll is the time between lookups of an image's tag, or 0.
+	poll time.Duration
 }
 
 // origin is the part of a CatalogSource that decides its content. Other edits
@@ -32,8 +32,6 @@ type origin struct {
 	configMap                  string
 	address, image, catalogDir string
 	access                     access
-	// onlyTemplate means that an image template stands in for the image.
-	onlyTemplate bool
 	// malformed is why the spec cannot be decoded. The rest is then empty.
 	malformed string
 }
@@ -50,7 +48,6 @@ func originOf(cs *v1alpha1.CatalogSource) origin {
 		o.configMap = cs.Spec.ConfigMap
 	case v1alpha1.SourceTypeGrpc:
 		o.address, o.image = cs.Spec.Address, cs.Spec.Image
-		o.onlyTemplate = o.image == "" && cs.Annotations[annotationImageTemplate] != ""
 		if pod := cs.Spec.GrpcPodConfig; pod != nil && pod.ExtractContent != nil {
 			o.catalogDir = pod.ExtractContent.CatalogDir
 		}
@@ -75,23 +72,5 @@ func (o origin) configMaps() []string {
 	return []string{o.configMap}
 }
 
-// ignored lists what a source asks for that does not stop its load, and that
-// this version does not do.
-func ignored(cs *v1alpha1.CatalogSource) []*finding.Finding {
-	var all []*finding.Finding
-	if cs.Poll() {
-		all = append(all, unsupported("spec.updateStrategy.registryPoll", "for new content, change spec.image or the annotation "+davit.AnnotationRefresh))
-	}
-	if cs.Annotations[annotationImageTemplate] != "" {
-		all = append(all, unsupportedTemplate())
-	}
-	return all
-}
-
-func unsupportedTemplate() *finding.Finding {
-	return unsupported("the annotation "+annotationImageTemplate, "write the image in spec.image")
-}
-
-func unsupported(what, remedy string) *finding.Finding {
-	return finding.New(finding.SourceUnsupported, "", "%s is not supported by this version", what).WithRemedy("%s", remedy)
-}
+// mutable reports whether the content can change while its entry stays the same.
+func (o origin) mutable() bool { return o.sourceType == davit.SourceTypeDirectory }

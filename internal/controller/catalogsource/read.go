@@ -2,6 +2,8 @@ package catalogsource
 
 import (
 	"context"
+	"fmt"
+	"runtime/debug"
 	"strings"
 
 	"github.com/go-logr/logr"
@@ -10,15 +12,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/netguard"
 	"github.com/davit/davit/internal/source"
-	"github.com/davit/davit/internal/source/configmap"
 	"github.com/davit/davit/internal/source/directory"
-	"github.com/davit/davit/internal/source/fbc"
 	"github.com/davit/davit/internal/source/image"
 	"github.com/davit/davit/internal/source/pod"
 	"github.com/davit/davit/internal/source/unpack"
@@ -32,6 +32,8 @@ type content struct {
 	entry unpack.Entry
 	// configMap is the metadata of the one that a ConfigMap source read.
 	configMap *metav1.ObjectMeta
+	// link stays open to the server of an address source.
+	link link
 }
 
 // reader knows each type of source.
@@ -40,107 +42,78 @@ type reader struct {
 	live        client.Reader
 	directories map[types.NamespacedName]string
 	puller      *image.Puller
+	network     netguard.Guard
 	pods        *pod.Runner
 	alwaysPods  bool
 }
 
-func (r *reader) read(ctx context.Context, o origin, store unpack.Store) (c content, err error) {
-	if o.malformed != "" {
-		return c, invalid("%s", o.malformed).WithRemedy("correct it")
+// fetch brings a source's content to an entry of store, and parses none of it.
+func (r *reader) fetch(ctx context.Context, o origin, store unpack.Store) (content, error) {
+	switch {
+	case o.malformed != "":
+		return content{}, invalid("%s", o.malformed).WithRemedy("correct it")
+	case o.sourceType == davit.SourceTypeDirectory:
+		return r.directory(o, store)
+	case o.sourceType == davit.SourceTypeUpload:
+		return r.upload(ctx, o, store)
+	case o.sourceType == v1alpha1.SourceTypeConfigmap:
+		return r.configMap(ctx, o, store)
+	case o.sourceType != v1alpha1.SourceTypeGrpc:
+		return content{}, invalid("spec.sourceType %q is unknown", o.sourceType).WithRemedy("set it to grpc or configmap")
+	case o.address != "":
+		// Also with an image, since OLM would dial the address then.
+		return r.address(ctx, o, store)
 	}
-	if err := o.access.check(); err != nil {
-		return c, err
-	}
-	switch o.sourceType {
-	case davit.SourceTypeDirectory:
-		c, err = r.directory(ctx, o, store)
-	case davit.SourceTypeUpload:
-		c, err = r.upload(ctx, o, store)
-	case v1alpha1.SourceTypeConfigmap:
-		c, err = r.configMap(ctx, o)
-	case v1alpha1.SourceTypeGrpc:
-		c, err = r.image(ctx, o, store)
+	return r.image(ctx, o, store)
+}
+
+// open loads what fetch has left in an entry, now or before a restart. It uses no network.
+func (r *reader) open(ctx context.Context, o origin, entry unpack.Entry) (s *source.Snapshot, err error) {
+	defer survive(ctx, &err)
+	switch {
+	case o.sourceType == davit.SourceTypeDirectory:
+		dir := r.directories[o.key]
+		if s, err = directory.Load(ctx, dir, entry.Index()); err != nil {
+			err = finding.From(err, finding.SourceLoadFailed, "directory "+dir)
+		}
+	case o.sourceType == davit.SourceTypeUpload:
+		s, err = directory.Load(ctx, entry.Files(), entry.Index())
+		err = hidePath(err, entry.Files())
+	case o.sourceType == v1alpha1.SourceTypeConfigmap:
+		s, err = openConfigMap(entry)
+	case o.address != "":
+		s, err = replay(ctx, serverRef(o), entry)
 	default:
-		err = invalid("spec.sourceType %q is unknown", o.sourceType).WithRemedy("set it to grpc or configmap")
+		s, err = image.OpenCatalog(ctx, o.image, entry)
 	}
-	if err == nil {
-		c.snapshot = r.withBundleImages(o, c.snapshot)
-	}
-	return c, err
-}
-
-func (r *reader) withBundleImages(o origin, s *source.Snapshot) *source.Snapshot {
-	return &source.Snapshot{Catalog: s.Catalog, Content: r.pullerFor(o).WithBundles(s.Content)}
-}
-
-// lastPulled returns what an image source served before a restart, if the disk
-// still has it and the source may still use its registry.
-func (r *reader) lastPulled(ctx context.Context, o origin, store unpack.Store, problem *finding.Finding) content {
-	if o.image == "" || o.address != "" || problem.Code == finding.RegistryNotAllowed {
-		return content{}
-	}
-	entry, found := store.Recall(o.pullName())
-	if !found {
-		return content{}
-	}
-	snapshot, err := fbc.Load(ctx, entry.Files(), entry.Index())
 	if err != nil {
-		logr.FromContextOrDiscard(ctx).Error(err, "Cannot read the catalog that was pulled last")
-		return content{}
+		return nil, cacheFault(err)
 	}
-	return content{snapshot: r.withBundleImages(o, snapshot), entry: entry}
+	return &source.Snapshot{Catalog: s.Catalog, Content: r.pullerFor(o).WithBundles(s.Content)}, nil
 }
 
-func (r *reader) directory(ctx context.Context, o origin, store unpack.Store) (c content, err error) {
+// survive turns a panic into an error. Tenants choose what is parsed here, and nothing above recovers.
+func survive(ctx context.Context, err *error) {
+	if cause := recover(); cause != nil {
+		logr.FromContextOrDiscard(ctx).Error(fmt.Errorf("%v", cause), "Loading a catalog panicked", "stack", string(debug.Stack()))
+		*err = finding.New(finding.SourceLoadFailed, "", "loading it hit a bug in davit").WithRemedy("report it, with the manager's log")
+	}
+}
+
+func (r *reader) directory(o origin, store unpack.Store) (content, error) {
 	dir, named := r.directories[o.key]
 	if !named {
-		return c, invalid("type %s works only for a source that the manager's --catalog flag names", o.sourceType).
+		return content{}, invalid("type %s works only for a source that the manager's --catalog flag names", o.sourceType).
 			WithRemedy("upload the directory with davit catalog add")
 	}
-	c.entry = store.Entry(dir)
-	c.snapshot, err = directory.Load(ctx, dir, c.entry.Index())
-	if err != nil {
-		err = finding.From(err, finding.SourceLoadFailed, "directory "+dir)
-	}
-	return c, err
+	return content{entry: store.Entry(dir)}, nil
 }
 
 func (r *reader) image(ctx context.Context, o origin, store unpack.Store) (c content, err error) {
-	switch {
-	case o.address != "":
-		// Also with an image, since OLM would dial the address then.
-		return c, unsupported("spec.address", "remove it, and name a file-based catalog image in spec.image")
-	case o.onlyTemplate:
-		return c, unsupportedTemplate()
-	case o.image == "":
-		return c, invalid("type %s needs spec.image", o.sourceType).WithRemedy("set it to a catalog image")
+	if o.image == "" {
+		return c, invalid("type %s needs spec.image or spec.address", o.sourceType).WithRemedy("set one of them")
 	}
-	if c.snapshot, c.entry, err = r.pullerFor(o).Catalog(ctx, o.image, o.catalogDir, store); err != nil {
-		return c, err
-	}
-	if err := c.entry.Remember(o.pullName()); err != nil {
-		logr.FromContextOrDiscard(ctx).Error(err, "Cannot mark the catalog for use after a restart")
-	}
-	return c, nil
-}
-
-func (r *reader) configMap(ctx context.Context, o origin) (c content, err error) {
-	if faults := validation.IsDNS1123Subdomain(o.configMap); len(faults) > 0 {
-		return c, invalid("spec.configMap %q is not the name of a ConfigMap", o.configMap).
-			WithRemedy("set it to a ConfigMap in namespace %s", o.key.Namespace)
-	}
-	cm, err := r.get(ctx, o.key.Namespace, o.configMap)
-	if err != nil {
-		return c, err
-	}
-	if cm == nil {
-		return c, finding.New(finding.SourceConfigMapMissing, finding.Ref("ConfigMap", o.key.Namespace, o.configMap), "it does not exist").
-			WithRemedy("create it, or correct spec.configMap")
-	}
-	c.configMap = &metav1.ObjectMeta{
-		Namespace: cm.Namespace, Name: cm.Name, UID: cm.UID, ResourceVersion: cm.ResourceVersion, OwnerReferences: cm.OwnerReferences,
-	}
-	c.snapshot, err = configmap.Load(cm)
+	c.entry, err = r.pullerFor(o).PullCatalog(ctx, o.image, o.catalogDir, store)
 	return c, err
 }
 
@@ -160,11 +133,8 @@ func (r *reader) upload(ctx context.Context, o origin, store unpack.Store) (c co
 	if err := requireAll(o.key.Namespace, ref.ChunkNames(), chunks); err != nil {
 		return c, err
 	}
-	if c.entry, err = upload.Unpack(ctx, ref, chunks, store); err != nil {
-		return c, err
-	}
-	c.snapshot, err = directory.Load(ctx, c.entry.Files(), c.entry.Index())
-	return c, hidePath(err, c.entry.Files())
+	c.entry, err = upload.Unpack(ctx, ref, chunks, store)
+	return c, err
 }
 
 func requireAll(namespace string, names []string, chunks []*corev1.ConfigMap) error {

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -23,6 +24,7 @@ type statusController struct {
 	client client.Client
 	// direct has no cache.
 	direct   client.Client
+	cluster  discovery.ServerVersionInterfaceWithContext
 	jobs     *jobs
 	announce time.Duration
 	// queue is nil until the controller runs, when it reconciles everything anyway.
@@ -45,6 +47,21 @@ func (c *statusController) Reconcile(ctx context.Context, req reconcile.Request)
 	if err := c.client.Get(ctx, req.NamespacedName, cs); err != nil {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
+	template, err := c.applyTemplate(ctx, cs)
+	if outdated(err) {
+		return reconcile.Result{}, nil
+	}
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	result, err := c.report(ctx, cs, template)
+	if template != nil && err == nil && result.IsZero() {
+		result.RequeueAfter = templateRecheck
+	}
+	return result, err
+}
+
+func (c *statusController) report(ctx context.Context, cs *v1alpha1.CatalogSource, template *filled) (reconcile.Result, error) {
 	o, started := c.jobs.outcomeOf(originOf(cs))
 	// After a restart, what the status says of this spec stands until the load ends.
 	if !started || o.Loading() && describesSpec(cs) {
@@ -58,7 +75,7 @@ func (c *statusController) Reconcile(ctx context.Context, req reconcile.Request)
 		// The ConfigMap has a new version now, and its load comes back here.
 		return reconcile.Result{}, nil
 	}
-	if next := nextStatus(cs, o, metav1.Now()); !equality.Semantic.DeepEqual(next, cs.Status) {
+	if next := nextStatus(cs, o, template, metav1.Now()); !equality.Semantic.DeepEqual(next, cs.Status) {
 		patch := client.MergeFromWithOptions(cs.DeepCopy(), client.MergeFromWithOptimisticLock{})
 		cs.Status = next
 		if err := c.patchStatus(ctx, cs, patch); !outdated(err) && err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -62,6 +63,10 @@ type timing struct {
 	announce time.Duration
 	// linger is how long replaced content stays on disk for its last readers.
 	linger time.Duration
+	// patience is how long a first fetch may take before the content from before a restart is served.
+	patience time.Duration
+	// serverPoll is how often a server that stays connected is read again.
+	serverPoll time.Duration
 }
 
 var defaultTiming = timing{
@@ -70,6 +75,8 @@ var defaultTiming = timing{
 	oversizeRetry: 30 * time.Minute,
 	announce:      500 * time.Millisecond,
 	linger:        time.Minute,
+	patience:      time.Second,
+	serverPoll:    5 * time.Minute,
 }
 
 // Setup adds the controllers to mgr.
@@ -83,11 +90,16 @@ func setup(mgr manager.Manager, o Options, t timing) error {
 	if err != nil {
 		return err
 	}
+	versions, err := discovery.NewDiscoveryClientForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
 	o.Network.AllowLoopback = o.AllowLoopback
 	disk := cache{filepath.Join(o.CacheDir, "sources", "v1"), unpack.NewDisk(o.CacheSize, o.NamespaceDisk, o.GlobalNamespace)}
 	reader := &reader{
 		live:        direct,
 		directories: o.Directories,
+		network:     o.Network,
 		pods:        o.Pods,
 		alwaysPods:  o.FetchThroughPods,
 		puller: image.NewPuller(image.Options{
@@ -98,7 +110,7 @@ func setup(mgr manager.Manager, o Options, t timing) error {
 	for _, key := range disk.keys() {
 		disk.store(key).Survey()
 	}
-	status := &statusController{client: mgr.GetClient(), direct: direct, announce: t.announce}
+	status := &statusController{client: mgr.GetClient(), direct: direct, cluster: versions, announce: t.announce}
 	status.jobs = newJobs(mgr.GetLogger().WithName("catalogs"), o.Sources, reader, disk, t, status.wake)
 	status.jobs.budget = &budget{limit: o.NamespaceMemory, exempt: o.GlobalNamespace, tenants: map[string]*tenant{}}
 	load := &loadController{cached: mgr.GetClient(), directories: o.Directories, jobs: status.jobs}

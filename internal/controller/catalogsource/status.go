@@ -3,6 +3,7 @@ package catalogsource
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -23,13 +24,16 @@ type status struct {
 	v1alpha1.CatalogSourceStatus
 	generation int64
 	now        metav1.Time
+	// address is that of an address source.
+	address string
 }
 
-func nextStatus(cs *v1alpha1.CatalogSource, o outcome, now metav1.Time) v1alpha1.CatalogSourceStatus {
+func nextStatus(cs *v1alpha1.CatalogSource, o outcome, template *filled, now metav1.Time) v1alpha1.CatalogSourceStatus {
 	s := &status{CatalogSourceStatus: *cs.Status.DeepCopy(), generation: cs.Generation, now: now}
 	sourceType := originOf(cs).sourceType
-	// OLM may have left these. No Service stands behind a source now.
-	s.RegistryServiceStatus, s.Reason, s.Message = nil, "", ""
+	s.service(originOf(cs).address)
+	s.polling(cs, o.polled)
+	s.template(template)
 	if sourceType != v1alpha1.SourceTypeConfigmap {
 		s.ConfigMapResource = nil
 	}
@@ -48,15 +52,15 @@ func nextStatus(cs *v1alpha1.CatalogSource, o outcome, now metav1.Time) v1alpha1
 	}
 	s.list(davit.ConditionContentDropped, problems, false)
 	s.list(davit.ConditionContentWarnings, problems, true)
-	if f := finding.Join(ignored(cs)); f != nil {
+	if f := ignored(cs); f != nil {
 		s.set(davit.ConditionSpecIgnored, metav1.ConditionTrue, string(f.Code), f.Error())
 	} else {
-		meta.RemoveStatusCondition(&s.Conditions, davit.ConditionSpecIgnored)
+		s.remove(davit.ConditionSpecIgnored)
 	}
 	if o.refresh != "" {
 		s.set(davit.ConditionRefreshed, metav1.ConditionTrue, davit.ConditionRefreshed, finding.StatusText(o.refresh))
 	} else {
-		meta.RemoveStatusCondition(&s.Conditions, davit.ConditionRefreshed)
+		s.remove(davit.ConditionRefreshed)
 	}
 	return s.CatalogSourceStatus
 }
@@ -87,9 +91,35 @@ func olmReason(sourceType v1alpha1.SourceType, code finding.Code) v1alpha1.Condi
 	return v1alpha1.CatalogSourceRegistryServerError
 }
 
+// service drops the Service that OLM may have left, since none stands behind a source now.
+func (s *status) service(address string) {
+	was := s.RegistryServiceStatus
+	if s.address, s.RegistryServiceStatus = address, nil; address == "" {
+		return
+	}
+	s.RegistryServiceStatus = &v1alpha1.RegistryServiceStatus{Protocol: "grpc", CreatedAt: s.now}
+	if was != nil && !was.CreatedAt.IsZero() {
+		s.RegistryServiceStatus.CreatedAt = was.CreatedAt
+	}
+}
+
+// polling resets the reason and message. A failed load overrides them later.
+func (s *status) polling(cs *v1alpha1.CatalogSource, polled time.Time) {
+	interval, fault := pollInterval(cs)
+	if s.Reason, s.Message = "", ""; fault != nil {
+		s.Reason, s.Message = v1alpha1.CatalogSourceIntervalInvalidError, finding.StatusText(fault.Error())
+	}
+	switch {
+	case interval == 0:
+		s.LatestImageRegistryPoll = nil
+	case !polled.IsZero():
+		s.LatestImageRegistryPoll = new(metav1.NewTime(polled.Truncate(time.Second)))
+	}
+}
+
 func (s *status) connection(state string) {
-	if was := s.GRPCConnectionState; was == nil || was.LastObservedState != state || was.Address != "" {
-		s.GRPCConnectionState = &v1alpha1.GRPCConnectionState{LastObservedState: state, LastConnectTime: s.now}
+	if was := s.GRPCConnectionState; was == nil || was.LastObservedState != state || was.Address != s.address {
+		s.GRPCConnectionState = &v1alpha1.GRPCConnectionState{Address: s.address, LastObservedState: state, LastConnectTime: s.now}
 	}
 }
 
@@ -105,6 +135,12 @@ func (s *status) set(conditionType string, value metav1.ConditionStatus, reason,
 	meta.SetStatusCondition(&s.Conditions, metav1.Condition{
 		Type: conditionType, Status: value, Reason: reason, Message: message, ObservedGeneration: s.generation, LastTransitionTime: s.now,
 	})
+}
+
+func (s *status) remove(conditionTypes ...string) {
+	for _, conditionType := range conditionTypes {
+		meta.RemoveStatusCondition(&s.Conditions, conditionType)
+	}
 }
 
 // list sets a condition to the problems that are warnings, or to the others.
@@ -132,7 +168,7 @@ func (s *status) list(conditionType string, problems []catalog.Problem, warnings
 		omitted++
 	}
 	if len(lines) == 0 {
-		meta.RemoveStatusCondition(&s.Conditions, conditionType)
+		s.remove(conditionType)
 		return
 	}
 	if omitted > 0 {

@@ -76,7 +76,7 @@ func (c *Controller) Setup(mgr manager.Manager) (err error) {
 		Watches(&operatorsv2.OperatorCondition{}, inNamespace, builder.WithPredicates(gateMoved)).
 		Watches(&v1alpha1.CatalogSource{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
 			return c.seeing(ctx, o.GetNamespace())
-		})).
+		}), builder.WithPredicates(moreThanAPoll)).
 		Watches(&apiextensionsv1.CustomResourceDefinition{}, refused).
 		Watches(&apiregistrationv1.APIService{}, refused).
 		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(c.onRecord)).

@@ -8,7 +8,6 @@ import (
 
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/source"
-	"github.com/davit/davit/internal/source/fbc"
 	"github.com/davit/davit/internal/source/unpack"
 )
 
@@ -24,32 +23,33 @@ var catalogLimits = limits{
 	time:    30 * time.Minute,
 }
 
-// Catalog loads the file-based catalog of an image. It lies in dir, or if that
-// is empty, where the image's label says. The snapshot reads from the returned
-// entry of store. Errors are findings.
+// Catalog is PullCatalog and then OpenCatalog.
 func (p *Puller) Catalog(ctx context.Context, image, dir string, store unpack.Store) (*source.Snapshot, unpack.Entry, error) {
-	entry, err := p.pull(ctx, job{
+	entry, err := p.PullCatalog(ctx, image, dir, store)
+	if err != nil {
+		return nil, entry, err
+	}
+	snapshot, err := OpenCatalog(ctx, image, entry)
+	return snapshot, entry, err
+}
+
+// PullCatalog copies the catalog of an image to store. It lies in dir, or if
+// that is empty, where the image's labels say. One digest gives one entry.
+// Errors are findings.
+func (p *Puller) PullCatalog(ctx context.Context, image, dir string, store unpack.Store) (unpack.Entry, error) {
+	return p.pull(ctx, job{
 		image:   image,
 		limits:  catalogLimits,
 		store:   store,
 		variant: dir,
 		choose:  func(labels map[string]string) (selection, error) { return catalogPart(dir, labels) },
 	})
-	if err != nil {
-		return nil, entry, err
-	}
-	snapshot, err := fbc.Load(ctx, entry.Files(), entry.Index())
-	if err != nil {
-		return nil, entry, unreadable(image, "catalog", err)
-	}
-	return snapshot, entry, nil
 }
 
 func catalogPart(dir string, labels map[string]string) (selection, error) {
 	dir = cmp.Or(dir, labels[labelConfigs])
 	if dir == "" && labels[labelDatabase] != "" {
-		return selection{}, finding.New(finding.SourceUnsupported, "", "SQLite catalogs are not supported by this version").
-			WithRemedy("convert it to a file-based catalog with opm migrate")
+		return databasePart(labels[labelDatabase]), nil
 	}
 	guessed := dir == ""
 	dir = path.Join("/", cmp.Or(dir, usualConfigs))

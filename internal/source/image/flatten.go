@@ -36,6 +36,8 @@ type selection struct {
 	missing *finding.Finding
 	// guessed means that nothing said where the content is.
 	guessed bool
+	// file, if set, is the name in the folder of the one file that dirs names.
+	file string
 }
 
 func (s selection) holds(name string) bool {
@@ -49,7 +51,7 @@ func (s selection) touches(name string) bool {
 
 // local returns the path in the folder of a name that the selection holds.
 func (s selection) local(name string) string {
-	return path.Join(".", strings.TrimPrefix(name, s.root))
+	return path.Join(".", s.file, strings.TrimPrefix(name, s.root))
 }
 
 func within(dir, name string) bool {
@@ -161,7 +163,7 @@ func (f *flattener) take(header *tar.Header, content io.Reader) error {
 		return f.folder.Mkdir(f.local(name))
 	case header.Typeflag == tar.TypeDir:
 		return nil
-	case !f.holds(name) || slices.Contains(f.dirs, name):
+	case !f.holds(name) || f.file == "" && slices.Contains(f.dirs, name):
 		return invalid("%.200q is a link or a file, where a directory is needed", name)
 	}
 	if err := f.keep(name, header, content); err != nil {

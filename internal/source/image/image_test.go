@@ -168,7 +168,7 @@ func TestWhereTheCatalogLies(t *testing.T) {
 func TestWrongLayouts(t *testing.T) {
 	b := newBench(t)
 	b.refuses(b.push(nil, b.layer("manifests/csv.yaml")), finding.ImageContentInvalid, `no files in "/configs"`)
-	b.refuses(b.push(map[string]string{labelDatabase: "/index.db"}, b.layer("index.db")), finding.SourceUnsupported, "SQLite")
+	b.refuses(b.push(map[string]string{labelDatabase: "/index.db"}, b.layer("index.db")), finding.CatalogFileInvalid, "database")
 	b.refuses(b.push(nil, b.layer("data/a", "configs->data")), finding.ArchiveInvalid, "where a directory is needed")
 	for _, link := range []string{"configs/l->../outside", "configs/l->l", "configs/l=>outside"} {
 		b.refuses(b.push(nil, b.layer("configs/a", "outside", link)), finding.ArchiveInvalid, `the link "/configs/l"`)

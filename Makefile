@@ -32,7 +32,7 @@ define compile
 	@cd sandbox && ../hack/go-build.sh -v -ldflags '$(LDFLAGS_SANDBOX)' -o ../$(1)/ ./cmd/davit-sandbox
 endef
 
-.PHONY: build test test-cluster bin/cluster.test conformance-gaps bench demo lint lint-tool install dist clean help
+.PHONY: build test test-cluster bin/cluster.test conformance-gaps bench demo lint lint-tool install image chart dist clean help
 
 build: ## Build bin/davit, bin/davit-manager and bin/davit-sandbox
 	$(call compile,bin)
@@ -53,10 +53,11 @@ test-cluster: ## Test on a real cluster: KUBECONFIG=FILE REGISTRY=HOST:PORT
 	@$(MAKE) --no-print-directory build
 	@echo "==> Testing on the cluster of $$KUBECONFIG"
 	@case $$KUBECONFIG in /*) ;; *) KUBECONFIG=$$PWD/$$KUBECONFIG ;; esac; \
-		$(GO_TEST) -timeout 20m -v -tags cluster ./test/cluster
+		$(GO_TEST) -timeout 30m -v -tags cluster ./test/cluster
 
 bin/cluster.test: build ## Compile that test ahead, for a place with no network
 	go test -vet=off -tags cluster -c -o $@ ./test/cluster
+	go build -o /dev/null ./hack/image ./test/cluster/operator
 
 CHECKLIST ?= ../shared/contract/conformance.md
 LATER ?= Catalogs,PackageManifests
@@ -92,12 +93,26 @@ install: build ## Install the programs and kubectl-davit: PREFIX=/usr/local DEST
 	install -m 0755 $(addprefix bin/,$(PROGRAMS)) "$(BINDIR)"
 	ln -sf davit "$(BINDIR)/kubectl-davit"
 
+PLATFORMS ?= linux/amd64 linux/arm64
+IMAGE_PROGRAMS := $(PLATFORMS:%=dist/image/%/davit-manager)
+.PHONY: $(IMAGE_PROGRAMS)
+
+image: $(IMAGE_PROGRAMS) ## Build the manager's image: IMAGE=NAME pushes it, else it goes to dist/; PLATFORMS= INSECURE=1
+	@go run ./hack/image -version '$(VERSION)' -push '$(IMAGE)' $(if $(INSECURE),-insecure) $(IMAGE_PROGRAMS)
+
+$(IMAGE_PROGRAMS): dist/image/%/davit-manager:
+	@echo "==> Building davit-manager for $*" >&2
+	@GOOS=$(*D) GOARCH=$(*F) hack/go-build.sh -v -ldflags '$(LDFLAGS_DAVIT)' -o $@ ./cmd/davit-manager
+
+chart: ## Pack the Helm chart into dist/, for images of this version
+	helm package deploy/chart --app-version '$(VERSION)' --destination dist
+
 RELEASE = davit-$(VERSION)-$(or $(GOOS),$(shell go env GOOS))-$(or $(GOARCH),$(shell go env GOARCH))
 
 dist: ## Pack an archive into dist/: GOOS=linux|darwin GOARCH=amd64|arm64
 	$(call compile,dist/$(RELEASE))
 	ln -sf davit dist/$(RELEASE)/kubectl-davit
-	rm -rf dist/$(RELEASE)/docs && cp -R LICENSE README.md docs dist/$(RELEASE)/
+	rm -rf dist/$(RELEASE)/docs dist/$(RELEASE)/chart && cp -R LICENSE README.md docs deploy/chart dist/$(RELEASE)/
 	tar -C dist -czf dist/$(RELEASE).tar.gz $(RELEASE)
 
 clean: ## Remove bin/, dist/ and .tools/

@@ -1,8 +1,8 @@
 //go:build cluster
 
-// Package cluster tests davit with real images and real pods. It runs the
-// manager on this machine against $KUBECONFIG, and pushes to $REGISTRY, which
-// both this machine and the nodes must reach by that name.
+// Package cluster tests davit with real images and real pods. It uses the
+// cluster of $KUBECONFIG, and pushes to $REGISTRY, which both this machine and
+// the nodes must reach by that name.
 package cluster
 
 import (
@@ -75,22 +75,31 @@ type scene struct {
 	pkg, repository, image string
 }
 
-func start(t *testing.T, name string) *scene {
+func connect(t *testing.T) (*rest.Config, client.Client) {
 	log.SetLogger(logr.Discard())
-	kubeconfig, registry := os.Getenv("KUBECONFIG"), os.Getenv("REGISTRY")
-	if kubeconfig == "" || registry == "" {
+	if os.Getenv("KUBECONFIG") == "" || os.Getenv("REGISTRY") == "" {
 		t.Fatal("set KUBECONFIG and REGISTRY")
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	config, err := clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG"))
 	must(t, err)
 	config.QPS = -1
 	c, err := rig.NewClient(config)
 	must(t, err)
-	must(t, cluster.Bootstrap(t.Context(), c, rig.Global))
-	startManager(t, kubeconfig, registry)
+	return config, c
+}
 
+// start runs the manager on this machine.
+func start(t *testing.T, name string) *scene {
+	_, c := connect(t)
+	must(t, cluster.Bootstrap(t.Context(), c, rig.Global))
+	startManager(t, os.Getenv("KUBECONFIG"), os.Getenv("REGISTRY"))
+	return newScene(t, name)
+}
+
+func newScene(t *testing.T, name string) *scene {
+	config, c := connect(t)
 	s := &scene{t: t, config: config, pkg: name + "-" + rand.String(5)}
-	s.repository = registry + "/" + s.pkg
+	s.repository = os.Getenv("REGISTRY") + "/" + s.pkg
 	s.image = imagetest.Push(t, s.repository+"-operator:latest", operatorImage(t, c))
 	s.Namespace = rig.NewNamespace(t, c, s.pkg)
 	t.Cleanup(s.remove)

@@ -23,10 +23,11 @@ type Process struct {
 
 	tb      testing.TB
 	metrics string
+	pid     int
 }
 
-// StartProcess runs bin/davit-manager, without its aggregated API, and returns once it serves metrics.
-func (h *Host) StartProcess(tb testing.TB) *Process {
+// StartProcess runs bin/davit-manager, with more flags if any, and returns once it serves metrics.
+func (h *Host) StartProcess(tb testing.TB, flags ...string) *Process {
 	tb.Helper()
 	program, err := sandboxtest.Program("davit-manager")
 	if err != nil {
@@ -34,13 +35,14 @@ func (h *Host) StartProcess(tb testing.TB) *Process {
 	}
 	urlFile := filepath.Join(tb.TempDir(), "url")
 	cmd := exec.Command(program, "--kubeconfig", h.Kubeconfig, "--cache-dir", h.Options.CacheDir, "--metrics-address", "127.0.0.1:0", "--metrics-url-file", urlFile)
+	cmd.Args = append(cmd.Args, flags...)
 	if *managerLog {
 		cmd.Stderr = os.Stderr
 	}
 	if err := cmd.Start(); err != nil {
 		tb.Fatal(err)
 	}
-	p := &Process{tb: tb, Stop: sync.OnceFunc(func() {
+	p := &Process{tb: tb, pid: cmd.Process.Pid, Stop: sync.OnceFunc(func() {
 		if err := errors.Join(cmd.Process.Signal(os.Interrupt), cmd.Wait()); err != nil {
 			tb.Error("stopping the manager:", err)
 		}
@@ -57,6 +59,21 @@ func (h *Host) StartProcess(tb testing.TB) *Process {
 		return err
 	})
 	return p
+}
+
+// Memory returns a figure of /proc/PID/status, such as VmRSS, in MiB. Where there is none, the test is skipped.
+func (p *Process) Memory(key string) float64 {
+	p.tb.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.pid))
+	if err != nil {
+		p.tb.Skip("needs Linux:", err)
+	}
+	var kib float64
+	_, rest, _ := strings.Cut(string(status), key+":")
+	if _, err := fmt.Sscan(rest, &kib); err != nil {
+		p.tb.Fatalf("reading %s: %v", key, err)
+	}
+	return kib / 1024
 }
 
 // Metrics are values by the text of their series.

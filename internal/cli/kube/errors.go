@@ -38,7 +38,7 @@ func (e endpoint) explain(ctx context.Context, err error) error {
 	case unserved(err):
 		// It hides the NotFound, which callers would take for a missing object.
 		return problem("davit does not run on the cluster at %s: it does not serve %s.%s", e.host, e.plural, e.kind.Group).
-			WithRemedy("start davit-manager there, choose another cluster with --context, or try `davit sandbox up`")
+			WithRemedy("run `davit setup`, choose another cluster with --context, or try `davit sandbox up`; if davit is set up there, `kubectl get events -A --field-selector reason=%s` says why its API is away", finding.ManagerAPIUnreachable)
 	case e.managerAway(err):
 		return explained{problem("davit-manager, which serves %s.%s, does not answer: %v", e.plural, e.kind.Group, err).
 			WithRemedy("check that davit-manager runs and read its log; `kubectl describe apiservice %s.%s` gives the cluster's view", e.kind.Version, e.kind.Group), err}

@@ -43,7 +43,7 @@ spec:
         summary: {{ toJson `Subscription {{ $labels.namespace }}/{{ $labels.name }} is blocked by {{ $labels.code }}.` }}
         runbook_url: {{ print $findings `{{ $labels.code | toLower }}` | toJson }}
     - alert: DavitOperatorDown
-      expr: max by (namespace, name) (davit_subscription_ready) == 0 unless on (namespace, name) davit_subscription_held{reason="RequiresApproval"} == 1
+      expr: max by (namespace, name) (davit_subscription_ready) == 0
       for: 15m
       labels: {severity: warning}
       annotations:

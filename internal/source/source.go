@@ -15,6 +15,8 @@ import (
 type Snapshot struct {
 	Catalog *catalog.Catalog
 	Content Content
+	// Held is how many bytes Content keeps in memory.
+	Held int64
 }
 
 // Content reads what the index leaves out. It is safe for concurrent use.

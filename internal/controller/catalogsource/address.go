@@ -115,7 +115,9 @@ func keepStream(store unpack.Store, write func(io.Writer) (id string, err error)
 		return unpack.Entry{}, cacheFault(err)
 	}
 	defer func() { _, _ = draft.Close(), os.Remove(draft.Name()) }() // Keep takes what stays.
-	id, err := write(draft)
+	metered, release := store.Meter(draft)
+	id, err := write(metered)
+	release()
 	if err != nil {
 		return unpack.Entry{}, cacheFault(err)
 	}

@@ -60,7 +60,7 @@ func (b *budget) claim(key types.NamespacedName, s *source.Snapshot) (refusal *f
 			delete(t.held, key.Name)
 			return
 		}
-		weight, others := weigh(s.Catalog), -t.held[key.Name]
+		weight, others := weigh(s.Catalog)+s.Held, -t.held[key.Name]
 		for _, held := range t.held {
 			others += held
 		}

@@ -57,7 +57,7 @@ func originOf(cs *v1alpha1.CatalogSource) origin {
 
 // pullName tells the content of this image source from that of any other spec or object.
 func (o origin) pullName() string {
-	return fmt.Sprintf("%s %q %q %s", o.uid, o.image, o.catalogDir, o.access.secrets)
+	return fmt.Sprintf("%s %q %q %s %q", o.uid, o.image, o.catalogDir, o.access.secrets, o.access.fetch)
 }
 
 // configMaps returns the names of those that the content comes from.

@@ -52,6 +52,8 @@ func (r *reader) fetch(ctx context.Context, o origin, store unpack.Store) (conte
 	switch {
 	case o.malformed != "":
 		return content{}, invalid("%s", o.malformed).WithRemedy("correct it")
+	case o.access.check() != nil:
+		return content{}, o.access.check()
 	case o.sourceType == davit.SourceTypeDirectory:
 		return r.directory(o, store)
 	case o.sourceType == davit.SourceTypeUpload:
@@ -83,13 +85,15 @@ func (r *reader) open(ctx context.Context, o origin, entry unpack.Entry) (s *sou
 		s, err = openConfigMap(entry)
 	case o.address != "":
 		s, err = replay(ctx, serverRef(o), entry)
+	case wasServed(entry):
+		s, err = replay(ctx, imageRef(o), entry)
 	default:
 		s, err = image.OpenCatalog(ctx, o.image, entry)
 	}
 	if err != nil {
 		return nil, cacheFault(err)
 	}
-	return &source.Snapshot{Catalog: s.Catalog, Content: r.pullerFor(o).WithBundles(s.Content)}, nil
+	return &source.Snapshot{Catalog: s.Catalog, Content: r.pullerFor(o).WithBundles(s.Content), Held: s.Held}, nil
 }
 
 // survive turns a panic into an error. Tenants choose what is parsed here, and nothing above recovers.
@@ -113,7 +117,7 @@ func (r *reader) image(ctx context.Context, o origin, store unpack.Store) (c con
 	if o.image == "" {
 		return c, invalid("type %s needs spec.image or spec.address", o.sourceType).WithRemedy("set one of them")
 	}
-	c.entry, err = r.pullerFor(o).PullCatalog(ctx, o.image, o.catalogDir, store)
+	c.entry, err = r.pullOrRun(ctx, o, store)
 	return c, err
 }
 

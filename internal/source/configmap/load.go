@@ -64,7 +64,8 @@ func Load(cm *corev1.ConfigMap) (*source.Snapshot, error) {
 			"expands to more than the limit of %d edges, or of %d MiB of CSVs and their APIs", maxEdges, maxExpanded>>20).
 			WithRemedy("use a file-based catalog")
 	}
-	return &source.Snapshot{Content: l.content(), Catalog: l.builder.Build()}, nil
+	kept := l.content()
+	return &source.Snapshot{Content: kept, Held: kept.size(), Catalog: l.builder.Build()}, nil
 }
 
 func (l *loader) spend(e catalog.Edge) {
@@ -122,6 +123,16 @@ func (l *loader) content() content {
 
 // content has the bundles by name. It stays in memory, where bundles share their CRDs.
 type content map[string]stored
+
+// size counts a shared CRD at each use.
+func (c content) size() (bytes int64) {
+	for _, s := range c {
+		for _, doc := range s.docs {
+			bytes += int64(len(doc))
+		}
+	}
+	return bytes
+}
 
 type stored struct {
 	origin string

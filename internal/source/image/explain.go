@@ -31,7 +31,9 @@ func explain(err error, host string) *finding.Finding {
 	if f, ok := errors.AsType[*finding.Finding](err); ok {
 		return f
 	}
-	if answer, ok := errors.AsType[*transport.Error](err); ok {
+	// Where plain HTTP is allowed it is tried as well, and a server of HTTPS answers that with 400.
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if answer, ok := errors.AsType[*transport.Error](err); ok && !untrusted {
 		return explainAnswer(answer)
 	}
 	if reason := netguard.Refused(err); reason != nil {

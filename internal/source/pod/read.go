@@ -17,11 +17,10 @@ import (
 )
 
 // Dial connects to a catalog's server.
-type Dial func(context.Context) (net.Conn, error)
+type Dial = func(context.Context) (net.Conn, error)
 
-// Serve runs a catalog image, and calls read with the node's name for its
-// content and with the way to its Registry API.
-func (r *Runner) Serve(ctx context.Context, s Source, ref string, read func(id string, dial Dial) error) error {
+// Serve runs a catalog image, and calls read with the way to its Registry API.
+func (r *Runner) Serve(ctx context.Context, s Source, ref string, read func(Dial) error) error {
 	return r.run(ctx, s, server(s, ref), func(pod *corev1.Pod) error {
 		dial := func(ctx context.Context) (net.Conn, error) { return r.Dial(ctx, pod.Namespace, pod.Name, grpc.Port) }
 		// gRPC would not tell a failed forward from a failed server.
@@ -30,7 +29,7 @@ func (r *Runner) Serve(ctx context.Context, s Source, ref string, read func(id s
 			return unreadable{err}
 		}
 		_ = conn.Close()
-		return read(imageID(pod), dial)
+		return read(dial)
 	})
 }
 

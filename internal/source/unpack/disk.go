@@ -2,8 +2,10 @@ package unpack
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -64,14 +66,46 @@ func (s Store) Survey() {
 	}
 }
 
-// Settle counts an entry again, now with its index, and returns a finding if
-// that passes a bound.
+// Settle counts an entry again, now with its index. If that passes a bound, the
+// index is removed, so that no other entry lacks room for it. Errors are findings.
 func (s Store) Settle(e Entry) error {
 	if s.Disk == nil || e.Dir == "" {
 		return nil
 	}
+	var err error
+	if more := measure(e.Dir) - s.Disk.charged(e.Dir); more > 0 {
+		if err = s.Disk.grow(s, e.Dir, more); err != nil {
+			_ = os.RemoveAll(e.Index()) // What stays is counted.
+		}
+	}
 	s.Disk.set(s, e.Dir, measure(e.Dir), time.Now())
-	return s.Disk.grow(s, e.Dir, 0)
+	return err
+}
+
+func (d *Disk) charged(dir string) int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if c := d.charges[dir]; c != nil {
+		return c.bytes
+	}
+	return 0
+}
+
+// Meter charges the store with what is written to a temporary file, until release.
+func (s Store) Meter(file *os.File) (_ io.Writer, release func()) {
+	return meter{s, file}, func() { s.Disk.release(file.Name()) }
+}
+
+type meter struct {
+	store Store
+	file  *os.File
+}
+
+func (m meter) Write(p []byte) (int, error) {
+	if err := m.store.Disk.grow(m.store, m.file.Name(), int64(len(p))); err != nil {
+		return 0, err
+	}
+	return m.file.Write(p)
 }
 
 func measure(dir string) (bytes int64) {

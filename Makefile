@@ -60,9 +60,8 @@ bin/cluster.test: build ## Compile that test ahead, for a place with no network
 	go build -o /dev/null ./hack/image ./test/cluster/operator
 
 CHECKLIST ?= ../shared/contract/conformance.md
-LATER ?= Catalogs,PackageManifests
-conformance-gaps: ## List lines with no test or documented difference: CHECKLIST=FILE LATER=SECTION,...
-	@go run ./hack/gaps -later '$(LATER)' '$(CHECKLIST)'
+conformance-gaps: ## List lines with no test or documented difference: CHECKLIST=FILE
+	@go run ./hack/gaps '$(CHECKLIST)'
 
 BENCH ?= .
 bench: build ## Run the benchmarks: BENCH=REGEXP picks some

@@ -5,7 +5,6 @@ package main
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"io/fs"
@@ -32,16 +31,14 @@ var places = map[string]*regexp.Regexp{
 }
 
 func main() {
-	later := flag.String("later", "", "sections that are not yet due, separated by commas")
-	flag.Parse()
-	if flag.NArg() != 1 {
-		fmt.Fprintln(os.Stderr, "usage: gaps [-later SECTION,...] CHECKLIST")
+	if len(os.Args) != 2 {
+		fmt.Fprintln(os.Stderr, "usage: gaps CHECKLIST")
 		os.Exit(2)
 	}
-	checklist, err := os.ReadFile(flag.Arg(0))
+	checklist, err := os.ReadFile(os.Args[1])
 	gaps := 0
 	if err == nil {
-		gaps, err = report(os.Stdout, os.DirFS("."), string(checklist), strings.FieldsFunc(*later, func(r rune) bool { return r == ',' }))
+		gaps, err = report(os.Stdout, os.DirFS("."), string(checklist))
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "gaps:", err)
@@ -89,8 +86,8 @@ func claims(repo fs.FS) (map[int]string, error) {
 	return out, nil
 }
 
-// report prints the gaps, and returns how many are due.
-func report(w io.Writer, repo fs.FS, checklist string, later []string) (int, error) {
+// report prints the gaps, and returns how many there are.
+func report(w io.Writer, repo fs.FS, checklist string) (int, error) {
 	lines := parse(checklist)
 	if len(lines) == 0 {
 		return 0, errors.New("the checklist has no numbered lines")
@@ -104,26 +101,13 @@ func report(w io.Writer, repo fs.FS, checklist string, later []string) (int, err
 			return 0, fmt.Errorf("%s names line %d, which the checklist does not have", claimed[n], n)
 		}
 	}
-	for _, section := range later {
-		if !slices.ContainsFunc(lines, func(l line) bool { return l.section == section }) {
-			return 0, fmt.Errorf("the checklist has no section %q", section)
-		}
-	}
-	gaps, due, waiting := 0, 0, map[string][]string{}
+	gaps := 0
 	for _, l := range lines {
-		switch open := claimed[l.number] == ""; {
-		case !slices.Contains(later, l.section):
-			if due++; open {
-				gaps++
-				fmt.Fprintf(w, "%d (%s): %s\n", l.number, l.section, l.text)
-			}
-		case open:
-			waiting[l.section] = append(waiting[l.section], strconv.Itoa(l.number))
+		if claimed[l.number] == "" {
+			gaps++
+			fmt.Fprintf(w, "%d (%s): %s\n", l.number, l.section, l.text)
 		}
 	}
-	for _, section := range slices.Sorted(maps.Keys(waiting)) {
-		fmt.Fprintf(w, "Not yet due (%s): %s\n", section, strings.Join(waiting[section], ", "))
-	}
-	fmt.Fprintf(w, "%d of %d lines have neither a test nor a documented difference.\n", gaps, due)
+	fmt.Fprintf(w, "%d of %d lines have neither a test nor a documented difference.\n", gaps, len(lines))
 	return gaps, nil
 }

@@ -55,7 +55,7 @@ func summarizeCatalog(source *v1alpha1.CatalogSource) catalogSummary {
 		State: catalogLoading, Message: "waiting for davit-manager to read the CatalogSource",
 	}
 	if s.Type != davit.SourceTypeUpload {
-		s.Source = cmp.Or(source.Spec.Image, source.Spec.Address, source.Spec.ConfigMap)
+		s.Source = cmp.Or(source.Spec.Address, source.Spec.Image, source.Spec.ConfigMap)
 	}
 	loaded := meta.FindStatusCondition(source.Status.Conditions, davit.ConditionLoaded)
 	if loaded == nil || loaded.ObservedGeneration != source.Generation {

@@ -30,8 +30,9 @@ func (a *app) catalogAddCommand() *cobra.Command {
 		Use:   "add [NAME] DIR|IMAGE",
 		Short: "Add a catalog from a directory or an image",
 		Long: `Add makes a CatalogSource and waits until it has loaded. DIR holds a file-based
-catalog or bundles, and is uploaded in ConfigMaps, so it needs no registry. NAME
-defaults to the directory's. IMAGE needs a NAME, and starts with its registry.
+catalog, bundles or package manifests, and is uploaded in ConfigMaps, so it needs
+no registry. NAME defaults to the directory's. IMAGE needs a NAME, and starts with
+its registry.
 
 Adding a NAME again replaces its content.`,
 		Example: `  davit catalog add ./operators

@@ -37,14 +37,6 @@ var (
 	two = fixture.Operator{Package: "a", Version: "2.0.0", Replaces: "1.0.0"}
 )
 
-func configMapData(t testing.TB, o fixture.Operator) map[string]string {
-	return map[string]string{
-		"customResourceDefinitions": string(fixture.YAML(t, []any{o.CRD()})),
-		"clusterServiceVersions":    string(fixture.YAML(t, []any{o.CSV()})),
-		"packages":                  fmt.Sprintf("[{packageName: %s, channels: [{name: stable, currentCSV: %s}]}]", o.Package, o.Name()),
-	}
-}
-
 // fileBased is a catalog of one bundle, which is inline if it has no image.
 func fileBased(t testing.TB, o fixture.Operator, image string) map[string][]byte {
 	properties := fmt.Sprintf(`{"type": "olm.package", "value": {"packageName": %q, "version": %q}}`, o.Package, o.Version)
@@ -133,7 +125,7 @@ func TestConfigMap(t *testing.T) {
 	}
 
 	for _, o := range []fixture.Operator{one, two} {
-		rig.Edit(w.Namespace, "content", func(cm *corev1.ConfigMap) { cm.Data = configMapData(t, o) })
+		rig.Edit(w.Namespace, "content", func(cm *corev1.ConfigMap) { cm.Data = fixture.ConfigMapData(t, o) })
 		cs := w.ready("map", o.Name())
 		cm := rig.Get[corev1.ConfigMap](w.Namespace, "content")
 		if len(cm.OwnerReferences) != 1 || cm.OwnerReferences[0].UID != cs.UID {
@@ -287,7 +279,7 @@ func TestNoWritesAtRestOrOnRestart(t *testing.T) {
 	fixture.WriteTree(t, w.dir, one, fixture.Operator{Package: "b", Version: "1.0.0", Manifests: map[string]string{"bad.yaml": "a: ["}})
 	uploaded, chunks := w.pack(one)
 	w.Create(chunks[0])
-	w.Create(&corev1.ConfigMap{ObjectMeta: w.Meta("content"), Data: configMapData(t, one)})
+	w.Create(&corev1.ConfigMap{ObjectMeta: w.Meta("content"), Data: fixture.ConfigMapData(t, one)})
 	sound := map[string]spec{
 		"directory": {SourceType: davit.SourceTypeDirectory},
 		"upload":    uploaded,

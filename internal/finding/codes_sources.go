@@ -5,8 +5,8 @@ const (
 	// SourceSpecInvalid means that a CatalogSource's type is unknown, or that a
 	// field which the type needs is missing or malformed.
 	SourceSpecInvalid Code = "SourceSpecInvalid"
-	// SourceUnsupported means that a CatalogSource asks for something that OLM
-	// does and this version does not.
+	// SourceUnsupported means that a CatalogSource's content is in a format
+	// that this version does not read.
 	SourceUnsupported Code = "SourceUnsupported"
 	// SourceLoadFailed is a failed load that has no more particular code.
 	SourceLoadFailed Code = "SourceLoadFailed"

@@ -48,6 +48,7 @@ func scriptCommands(t *testing.T, kubeconfig string) map[string]func(*testscript
 	return map[string]func(*testscript.TestScript, bool, []string){
 		"apply": s.apply, "bundle": s.bundle, "eventually": s.eventually,
 		"corpus": s.corpus, "remedy": remedy,
+		"sample": s.sample, "validates": validates,
 		"exits": exits, "get": s.get, "impersonate": s.impersonate, "namespace": s.namespace, "push": s.push, "registry": emptyRegistry,
 	}
 }

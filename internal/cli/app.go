@@ -15,6 +15,8 @@ import (
 // app is one run of the program: the flags that commands share, and the cluster.
 type app struct {
 	*terminal
+	// program is the name that it runs under.
+	program string
 
 	kubeconfig, context string
 	timeout             time.Duration

@@ -43,9 +43,12 @@ func Main() int {
 }
 
 func run(ctx context.Context, argv []string, t *terminal) int {
-	root := newRoot(&app{terminal: t})
-	args := argv[1:]
-	switch filepath.Base(argv[0]) {
+	program, args := filepath.Base(argv[0]), argv[1:]
+	root := newRoot(&app{terminal: t, program: program})
+	if command, shipped := csvPrograms[program]; shipped {
+		args = append([]string{"csv", command}, args...)
+	}
+	switch program {
 	case "kubectl_complete-davit": // The name by which kubectl asks a plugin for completions.
 		args = append([]string{cobra.ShellCompRequestCmd}, args...)
 	case "kubectl-davit":
@@ -108,6 +111,7 @@ Results go to stdout and progress to stderr. The exit status is 0 when done,
 	section("Browse", a.searchCommand(), a.showCommand(), a.listCommand(), a.historyCommand())
 	section("Install and upgrade", a.planCommand(), a.installCommand(), a.upgradeCommand(), a.approveCommand(), a.waitCommand(), a.rollbackCommand(), a.uninstallCommand())
 	section("Diagnose", a.explainCommand())
+	section("For authors", a.csvCommand())
 	section("Set up", a.setupCommand(), a.teardownCommand(), a.catalogCommand(), a.sandboxCommand())
 	return root
 }

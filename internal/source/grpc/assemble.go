@@ -23,6 +23,8 @@ type Assembler struct {
 	spool    *spool.Spool
 	builder  catalog.Builder
 	packages map[string]*draft
+	// parsed counts manifests once for each package that shares them.
+	parsed, maxParsed int64
 }
 
 // draft is what the messages have said of a package so far.
@@ -56,7 +58,7 @@ func NewAssembler(origin string, content *spool.Spool) *Assembler {
 }
 
 func newAssembler(origin string, content *spool.Spool, bounds limits) *Assembler {
-	a := &Assembler{Budget: &Budget{origin: origin, limit: bounds.index}, spool: content, packages: map[string]*draft{}}
+	a := &Assembler{Budget: &Budget{origin: origin, limit: bounds.index}, spool: content, maxParsed: bounds.content, packages: map[string]*draft{}}
 	a.builder.From(origin)
 	return a
 }
@@ -86,7 +88,29 @@ func (a *Assembler) AddEntry(m *api.Bundle) error {
 	if err := a.Hold(bundleWeight(m)); err != nil {
 		return err
 	}
+	if err := a.parse(m.CsvJson, m.Object); err != nil {
+		return err
+	}
 	return a.addBundle(m)
+}
+
+func (a *Assembler) parse(csv string, objects []string) error {
+	if a.spool == nil {
+		return nil
+	}
+	a.parsed += int64(len(csv))
+	for _, object := range objects {
+		a.parsed += int64(len(object))
+	}
+	if a.parsed > a.maxParsed {
+		return tooMuchContent(a.origin, a.maxParsed)
+	}
+	return nil
+}
+
+func tooMuchContent(origin string, limit int64) error {
+	return finding.New(finding.CatalogLimitExceeded, origin, "its content passes the limit of %d MiB", limit>>20).
+		WithRemedy("split the catalog, or publish its bundles as images")
 }
 
 func (a *Assembler) addBundle(m *api.Bundle) error {

@@ -45,7 +45,7 @@ type limits struct {
 	// index bounds the names, edges and properties of all messages, before
 	// repeats are shared.
 	index int
-	// content bounds a recording, before it is compressed.
+	// content bounds a recording before it is compressed, and the manifests that are parsed.
 	content int64
 }
 

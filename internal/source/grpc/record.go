@@ -90,8 +90,7 @@ func (r *recorder) write(kind byte, m proto.Message) error {
 		return err
 	}
 	if r.size += int64(len(frame)); r.size > r.limit {
-		return finding.New(finding.CatalogLimitExceeded, r.budget.origin, "its content passes the limit of %d MiB", r.limit>>20).
-			WithRemedy("split the catalog, or publish its bundles as images")
+		return tooMuchContent(r.budget.origin, r.limit)
 	}
 	sum := sha256.Sum256(frame)
 	r.sums = append(r.sums, sum[:])

@@ -18,6 +18,7 @@ import (
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/fixture"
 	"github.com/davit/davit/internal/source/grpc/grpctest"
+	"github.com/davit/davit/internal/source/spool"
 )
 
 func recordFrom(t *testing.T, registry *grpctest.Registry, w io.Writer, bounds limits) (string, error) {
@@ -102,5 +103,19 @@ func TestRecordingIsBoundedAndQuotesNoServer(t *testing.T) {
 	_, err = recordFrom(t, &grpctest.Registry{Bundles: one, Err: errors.New("private words")}, io.Discard, small)
 	if err == nil || strings.Contains(err.Error(), "private") || !strings.Contains(err.Error(), "ListBundles failed with the code Unknown") {
 		t.Errorf("a stream that breaks gives %v", err)
+	}
+}
+
+func TestManifestsThatPackagesShareCountForEach(t *testing.T) {
+	t.Parallel()
+	content, err := spool.New(t.TempDir())
+	must(t, err)
+	defer content.Discard()
+	a := newAssembler("the database", content, limits{index: 1 << 20, content: 1 << 20})
+	m := &api.Bundle{PackageName: "a", ChannelName: "c", CsvName: "p.v1", Object: []string{strings.Repeat(" ", 600<<10)}}
+	must(t, a.AddEntry(m))
+	m.PackageName = "b"
+	if err := a.AddEntry(m); finding.From(err, "", "").Code != finding.CatalogLimitExceeded {
+		t.Errorf("got %v", err)
 	}
 }

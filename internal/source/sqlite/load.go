@@ -181,7 +181,7 @@ func (l *loader) readBundles(ctx context.Context) error {
 		if m.BundlePath == "" {
 			m.Object = splitObjects(row[5])
 		}
-		return l.addBundle(m, all)
+		return l.addBundle(ctx, m, all)
 	})
 	for key, head := range l.heads {
 		if waiting[head] != nil {
@@ -192,10 +192,10 @@ func (l *loader) readBundles(ctx context.Context) error {
 	return err
 }
 
-func (l *loader) addBundle(m *api.Bundle, all []*place) error {
+func (l *loader) addBundle(ctx context.Context, m *api.Bundle, all []*place) error {
 	for _, p := range all {
 		m.PackageName, m.ChannelName, m.Replaces, m.Skips = p.pkg, p.name, p.edge.Replaces, p.edge.Skips
-		err := l.out.AddEntry(m)
+		err := cmp.Or(ctx.Err(), l.out.AddEntry(m))
 		if err == nil && p.head {
 			err = l.out.AddHead(m)
 		}

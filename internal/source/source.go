@@ -15,9 +15,12 @@ import (
 type Snapshot struct {
 	Catalog *catalog.Catalog
 	Content Content
-	// Held is how many bytes Content keeps in memory.
-	Held int64
+	// Held is how many bytes Content keeps in memory, and Spooled how many in a file without a name.
+	Held, Spooled int64
 }
+
+// Spooler is Content that takes room on disk which no directory shows.
+type Spooler interface{ Spooled() int64 }
 
 // Content reads what the index leaves out. It is safe for concurrent use.
 type Content interface {

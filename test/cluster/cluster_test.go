@@ -142,11 +142,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func startManager(t *testing.T, kubeconfig, registry string) {
+func startManager(t *testing.T, kubeconfig, registry string, flags ...string) {
 	program, err := sandboxtest.Program("davit-manager")
 	must(t, err)
 	// A registry beside kind is on loopback.
 	manager := exec.Command(program, "--kubeconfig", kubeconfig, "--insecure-registry", registry, "--allow-loopback", "--cache-dir", t.TempDir())
+	manager.Args = append(manager.Args, flags...)
 	var output bytes.Buffer
 	manager.Stdout, manager.Stderr = &output, &output
 	must(t, manager.Start())

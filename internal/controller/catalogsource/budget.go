@@ -1,6 +1,7 @@
 package catalogsource
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -128,7 +129,7 @@ func (js *jobs) withinBudget(ctx context.Context, key types.NamespacedName, read
 	defer done()
 	c, err := read()
 	// A failed load leaves files too.
-	if over := js.cache.store(key).Settle(c.entry); err == nil {
+	if over := js.cache.store(key).Settle(c.entry, cmp.Or(c.snapshot, &source.Snapshot{}).Spooled); err == nil {
 		err = over
 	}
 	if full := unpack.Full(err); full != nil {

@@ -93,7 +93,11 @@ func (r *reader) open(ctx context.Context, o origin, entry unpack.Entry) (s *sou
 	if err != nil {
 		return nil, cacheFault(err)
 	}
-	return &source.Snapshot{Catalog: s.Catalog, Content: r.pullerFor(o).WithBundles(s.Content), Held: s.Held}, nil
+	if spooler, ok := s.Content.(source.Spooler); ok {
+		s.Spooled = spooler.Spooled()
+	}
+	s.Content = r.pullerFor(o).WithBundles(s.Content)
+	return s, nil
 }
 
 // survive turns a panic into an error. Tenants choose what is parsed here, and nothing above recovers.

@@ -79,8 +79,12 @@ func (p *Puller) copyFromNode(ctx context.Context, ref name.Reference, j job) (e
 		})
 		return err
 	})
-	if err != nil {
-		return entry, finding.From(err, finding.FetchPodFailed, "")
+	if err == nil {
+		return entry, nil
 	}
-	return entry, nil
+	f := finding.From(err, finding.FetchPodFailed, "")
+	if f.Object != "" {
+		f = finding.New(f.Code, "", "it cannot be read through a pod").Because(f)
+	}
+	return entry, f
 }

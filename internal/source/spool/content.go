@@ -22,6 +22,9 @@ type content struct {
 	packages map[string]string
 }
 
+// Spooled implements source.Spooler.
+func (c *content) Spooled() int64 { return c.spool.size }
+
 // Bundle gives inline manifests. Pulling an image is for the caller.
 func (c *content) Bundle(_ context.Context, b *catalog.Bundle) (*bundle.Bundle, error) {
 	if b.Image != "" {

@@ -66,19 +66,22 @@ func (s Store) Survey() {
 	}
 }
 
-// Settle counts an entry again, now with its index. If that passes a bound, the
-// index is removed, so that no other entry lacks room for it. Errors are findings.
-func (s Store) Settle(e Entry) error {
+// Settle counts an entry again, now with its index and with the bytes that its
+// reader has spooled. If that passes a bound, the index is removed, so that no
+// other entry lacks room for it, and the reader must be dropped. Errors are findings.
+func (s Store) Settle(e Entry, spooled int64) error {
 	if s.Disk == nil || e.Dir == "" {
 		return nil
 	}
 	var err error
-	if more := measure(e.Dir) - s.Disk.charged(e.Dir); more > 0 {
+	bytes := measure(e.Dir) + spooled
+	if more := bytes - s.Disk.charged(e.Dir); more > 0 {
 		if err = s.Disk.grow(s, e.Dir, more); err != nil {
 			_ = os.RemoveAll(e.Index()) // What stays is counted.
+			bytes = measure(e.Dir)
 		}
 	}
-	s.Disk.set(s, e.Dir, measure(e.Dir), time.Now())
+	s.Disk.set(s, e.Dir, bytes, time.Now())
 	return err
 }
 

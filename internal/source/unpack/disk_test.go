@@ -60,13 +60,16 @@ func TestBoundsOfTheDisk(t *testing.T) {
 	in("a").Survey()
 	want("a", "third", 20, finding.BudgetExceeded)
 	entry := in("a").Entry("second")
-	if err := in("a").Settle(entry); err != nil {
+	if err := in("a").Settle(entry, block); err != nil {
 		t.Error(err)
+	}
+	if err := in("a").Settle(entry, 20*block); err == nil {
+		t.Error("a large spool passes the budget")
 	}
 	if err := os.WriteFile(entry.Index(), make([]byte, 20*block), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if err := in("a").Settle(entry); finding.From(err, "", "").Code != finding.BudgetExceeded {
+	if err := in("a").Settle(entry, 0); finding.From(err, "", "").Code != finding.BudgetExceeded {
 		t.Errorf("with a large index, got %v", err)
 	}
 	want("a", "small", 5, "")

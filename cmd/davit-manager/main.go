@@ -129,6 +129,7 @@ func run(s settings) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	go trimAtRest(ctx)
 	s.Log.Info("Starting", "version", version.Version, "server", cfg.Host)
 	if err := manager.Run(ctx, cfg, s.Options); ctx.Err() == nil {
 		return err

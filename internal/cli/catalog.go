@@ -109,13 +109,16 @@ func (a *app) showFaults(s catalogSummary) {
 	}
 }
 
-const catalogNamespaceUsage = "namespace of the catalog (default: " + globalNamespace + ", whose catalogs every namespace sees)"
+const catalogNamespaceUsage = "namespace of the catalog (default: the global one, usually " + globalNamespace + ", whose catalogs every namespace sees)"
 
-func (a *app) catalogNamespace() string {
+func (a *app) catalogNamespace(ctx context.Context) string {
 	if a.allNamespaces {
 		return ""
 	}
-	return cmp.Or(a.namespace, globalNamespace)
+	if a.namespace != "" {
+		return a.namespace
+	}
+	return a.globalNamespace(ctx)
 }
 
 func (a *app) catalogCommand() *cobra.Command {
@@ -140,12 +143,12 @@ func (a *app) catalogListCommand() *cobra.Command {
 }
 
 func (a *app) listCatalogs(ctx context.Context, _ []string) error {
-	sources, err := a.client.CatalogSources.List(ctx, kube.Query{Namespace: a.catalogNamespace()})
+	sources, err := a.client.CatalogSources.List(ctx, kube.Query{Namespace: a.catalogNamespace(ctx)})
 	if err != nil {
 		return err
 	}
 	if len(sources) == 0 {
-		a.say("There are no catalogs in %s. Add one with `davit catalog add`.", where(a.catalogNamespace()))
+		a.say("There are no catalogs in %s. Add one with `davit catalog add`.", where(a.catalogNamespace(ctx)))
 	}
 	all := collect(sources, summarizeCatalog)
 	return a.result(list[catalogSummary]{all}, func(p *page) {
@@ -177,7 +180,7 @@ func (a *app) catalogRemoveCommand() *cobra.Command {
 }
 
 func (a *app) removeCatalog(ctx context.Context, args []string) error {
-	key := types.NamespacedName{Namespace: a.catalogNamespace(), Name: args[0]}
+	key := types.NamespacedName{Namespace: a.catalogNamespace(ctx), Name: args[0]}
 	sources, err := a.client.CatalogSources.List(ctx, kube.Query{Namespace: key.Namespace})
 	if err != nil {
 		return err

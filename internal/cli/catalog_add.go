@@ -97,7 +97,7 @@ func isImage(s string) bool {
 }
 
 func (a *app) addCatalog(ctx context.Context, args []string, priority *int) error {
-	want, chunks, err := catalogContent(a.catalogNamespace(), args)
+	want, chunks, err := catalogContent(a.catalogNamespace(ctx), args)
 	if err != nil {
 		return err
 	}

@@ -68,7 +68,7 @@ func (a *app) packageNames(ctx context.Context, _ []string) ([]string, error) {
 }
 
 func (a *app) catalogNames(ctx context.Context, _ []string) ([]string, error) {
-	all, err := a.client.CatalogSources.List(ctx, kube.Query{Namespace: a.catalogNamespace()})
+	all, err := a.client.CatalogSources.List(ctx, kube.Query{Namespace: a.catalogNamespace(ctx)})
 	return names(all), err
 }
 

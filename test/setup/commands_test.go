@@ -56,7 +56,8 @@ func testSetupAndTeardown(t *testing.T, h *host.Host, c client.Client) {
 	setup().want(t, 0, "Updating davit in namespace davit")
 	rig.Want(n, "the generation after a repeat", deployment().Generation, first.Generation)
 
-	setup("--image=example.test/davit:2", "--replicas=1").want(t, 0)
+	setup("--image=example.test/davit:2", "--replicas=1", "--global-namespace=marketplace").want(t, 0)
+	run("catalog", "list").want(t, 0, "no catalogs in namespace marketplace")
 	container := deployment().Spec.Template.Spec.Containers[0]
 	rig.Want(n, "the image and the variable", []string{container.Image, container.Env[0].Value}, []string{"example.test/davit:2", "b"})
 	rig.AwaitGone[policyv1.PodDisruptionBudget](n, chart.Manager)

@@ -68,8 +68,9 @@ spec:
           failureThreshold: 300
         livenessProbe:
           httpGet: {path: /healthz, port: probes}
+          periodSeconds: 30
           timeoutSeconds: 5
-          failureThreshold: 6
+          failureThreshold: 3
         readinessProbe:
           httpGet: {path: /readyz, port: probes}
           periodSeconds: 5

@@ -114,8 +114,14 @@ func (c *csvRun) deliver(ctx context.Context, op *compose.Operator) error {
 func writeBundle(dir string, files map[string][]byte, overwrite bool) error {
 	parts := []string{bundle.ManifestsDir, bundle.MetadataDir}
 	for _, part := range parts {
-		if _, err := os.Lstat(filepath.Join(dir, part)); err == nil && !overwrite {
-			return refusal("%s exists", filepath.Join(dir, part)).WithRemedy("choose another --output-dir, or replace its manifests/ and metadata/ with --overwrite")
+		path := filepath.Join(dir, part)
+		switch _, err := os.Lstat(path); {
+		case err != nil:
+		case !compose.IsBundle(os.DirFS(dir)):
+			// It may well hold the very manifests that were read.
+			return refusal("%s exists, and is not part of a bundle", path).WithRemedy("choose another --output-dir")
+		case !overwrite:
+			return refusal("%s exists", path).WithRemedy("choose another --output-dir, or replace its manifests/ and metadata/ with --overwrite")
 		}
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {

@@ -61,6 +61,14 @@ func TestHelmOutput(t *testing.T) {
 	tells(t, op.Unprinted(Parts{CSV: true, NetworkPolicies: true}), true, "not printed: ConfigMap beacon\\.")
 }
 
+func TestPodsTakeOnlyARefusalOfTheTokenFromTheirAccount(t *testing.T) {
+	for value, want := range map[string]*bool{"true": nil, "false": new(false)} {
+		input := sample(t, "helm.yaml", "imagePullSecrets:", "automountServiceAccountToken: "+value+"\nimagePullSecrets:")
+		op, _ := succeeds(t)(Generate(stream(t, input), someRelease))
+		equal(t, value, op.deployments()[0].Spec.Template.Spec.AutomountServiceAccountToken, want)
+	}
+}
+
 func TestTheFormOfTheInputDoesNotMatter(t *testing.T) {
 	for _, name := range []string{"kustomize.yaml", "helm.yaml"} {
 		clean := sample(t, name)

@@ -10,6 +10,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
@@ -194,7 +195,7 @@ func (f *folder) inherit(account *corev1.ServiceAccount) {
 		if len(pod.ImagePullSecrets) == 0 {
 			pod.ImagePullSecrets = slices.Clone(account.ImagePullSecrets)
 		}
-		if pod.AutomountServiceAccountToken == nil {
+		if pod.AutomountServiceAccountToken == nil && !ptr.Deref(account.AutomountServiceAccountToken, true) {
 			pod.AutomountServiceAccountToken = account.AutomountServiceAccountToken
 		}
 	}

@@ -68,6 +68,7 @@ func parse(args []string) (settings, error) {
 	flags.StringSliceVar(&s.InsecureRegistries, "insecure-registry", nil, "a registry `HOST[:PORT]` that may be reached over plain HTTP (repeatable)")
 	flags.BoolVar(&s.AllowLoopback, "allow-loopback", false, "let catalogs name registries on this machine")
 	flags.StringSliceVar(&s.ProtectedNamespaces, "protected-copied-csv-namespaces", nil, "`NAMESPACES` that keep their copied CSVs while OLMConfig turns those off")
+	flags.BoolVar(&s.CheckImages, "check-images", false, "warn of operator images that their registries lack (default: on, unless --kubeconfig is given)")
 	flags.StringVar(&s.Listen, "listen", ":0", "the `HOST:PORT` on which to serve PackageManifests and previews")
 	flags.StringVar(&s.Advertise, "advertise", "", "the `HOST` by which the API server reaches this process; without it or --in-cluster, those APIs, which the CLI needs, are not served")
 	flags.StringVar(&s.MetricsAddress, "metrics-address", "", "the `HOST:PORT` on which to serve /metrics, to anyone (default: none)")
@@ -83,6 +84,9 @@ func parse(args []string) (settings, error) {
 	}
 	if flags.NArg() > 0 {
 		return s, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	}
+	if !flags.Changed("check-images") {
+		s.CheckImages = s.kubeconfig == "" // From outside a cluster, its nodes' registries may look different.
 	}
 	if s.MetricsURLFile != "" && s.MetricsAddress == "" {
 		return s, errors.New("--metrics-url-file needs --metrics-address")

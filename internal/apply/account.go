@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 
@@ -23,6 +24,19 @@ func As(ctx context.Context, group tenancy.Group) context.Context {
 		user = serviceaccount.MakeUsername(group.Namespace, group.Account)
 	}
 	return context.WithValue(ctx, accountKey{}, user)
+}
+
+// Own returns a context whose writes are the manager's own again.
+func Own(ctx context.Context) context.Context { return As(ctx, tenancy.Group{}) }
+
+// May reports whether whoever ctx writes as has a right.
+func (w Writer) May(ctx context.Context, right authorizationv1.ResourceAttributes) (bool, error) {
+	if account(ctx) == "" {
+		return true, nil
+	}
+	review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &right}}
+	err := w.Direct.Create(ctx, review)
+	return review.Status.Allowed, err
 }
 
 func account(ctx context.Context) string {

@@ -48,24 +48,29 @@ func (w Writer) Existing(ctx context.Context, object client.Object) (metav1.Obje
 // Apply makes the live object match, by forced server-side apply, so that
 // fields which others own survive. object must carry its kind.
 func (w Writer) Apply(ctx context.Context, object client.Object) error {
+	_, err := w.apply(ctx, object)
+	return err
+}
+
+func (w Writer) apply(ctx context.Context, object client.Object) (client.Object, error) {
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	delete(fields, "status")
 	body, err := json.Marshal(fields)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if len(body) <= maxApplied {
-		patch := client.RawPatch(types.ApplyPatchType, body)
-		err := w.clientFor(object).Patch(ctx, blank(object), patch, client.FieldOwner(FieldManager), client.ForceOwnership)
+		patch, result := client.RawPatch(types.ApplyPatchType, body), blank(object)
+		err := w.clientFor(object).Patch(ctx, result, patch, client.FieldOwner(FieldManager), client.ForceOwnership)
 		// An account that was set up for OLM may create and update, but need not patch.
 		if !cannotMerge(err) && (account(ctx) == "" || !apierrors.IsForbidden(err)) {
-			return err
+			return result, err
 		}
 	}
-	return w.Replace(ctx, object)
+	return w.replace(ctx, object)
 }
 
 // cannotMerge recognises how the API server fails on an object that apply
@@ -78,13 +83,18 @@ func cannotMerge(err error) bool {
 
 // Replace creates or updates object whole, keeping the metadata that others added.
 func (w Writer) Replace(ctx context.Context, object client.Object) error {
+	_, err := w.replace(ctx, object)
+	return err
+}
+
+func (w Writer) replace(ctx context.Context, object client.Object) (client.Object, error) {
 	object = object.DeepCopyObject().(client.Object)
 	live, err := w.Existing(ctx, object)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if live == nil {
-		return w.clientFor(object).Create(ctx, object, client.FieldOwner(FieldManager))
+		return object, w.clientFor(object).Create(ctx, object, client.FieldOwner(FieldManager))
 	}
 	object.SetResourceVersion(live.GetResourceVersion())
 	object.SetLabels(over(live.GetLabels(), object.GetLabels()))
@@ -95,7 +105,7 @@ func (w Writer) Replace(ctx context.Context, object client.Object) error {
 		old := live.(*corev1.ServiceAccount)
 		next.Secrets, next.ImagePullSecrets = union(old.Secrets, next.Secrets), union(old.ImagePullSecrets, next.ImagePullSecrets)
 	}
-	return w.clientFor(object).Update(ctx, object, client.FieldOwner(FieldManager))
+	return object, w.clientFor(object).Update(ctx, object, client.FieldOwner(FieldManager))
 }
 
 // AddOwners gives object the owner references that it lacks.

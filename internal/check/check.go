@@ -39,6 +39,10 @@ type Facts struct {
 	Providers []tenancy.Group
 	// Scope is zero unless the group names an account.
 	Scope Scope
+	// Fit is what package fit finds in the objects of Batch, by CSV.
+	Fit map[string][]*finding.Finding
+	// Images has an answer for each that Images returned, if they are looked up.
+	Images map[string]Image
 }
 
 // Served is discovery's answer for one kind.
@@ -67,9 +71,12 @@ var rules = []rule{
 	noShadowingCRD,
 	safeCRDUpdates,
 	withinAccount,
+	planSize,
+	objectsFit,
+	imagesExist,
 }
 
-var handWrittenRules = []rule{servedKinds, noReservedCRD, noShadowingCRD, safeCRDUpdates, withinAccount}
+var handWrittenRules = []rule{servedKinds, noReservedCRD, noShadowingCRD, safeCRDUpdates, withinAccount, objectsFit}
 
 // Run applies every rule, and returns all findings for each of in.Operators.
 func Run(in Input) [][]*finding.Finding {

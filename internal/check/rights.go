@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/component-helpers/auth/rbac/validation"
 
+	"github.com/davit/davit/internal/check/fit"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
 )
@@ -158,11 +159,11 @@ func (a audit) request() {
 		a.need(a.access(verb))
 	}
 	switch {
-	case a.How == Patched:
+	case a.How == fit.Patched:
 		a.need(a.access("patch"))
-	case a.How == Created || !a.Exists(a.Resource):
+	case a.How == fit.Created || !a.Exists(a.Resource):
 		a.need(a.access("create"))
-	case a.How == Applied && a.Allows(a.access("patch")):
+	case a.How == fit.Applied && a.Allows(a.access("patch")):
 	default:
 		a.need(a.access("update"))
 	}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/davit/davit/internal/check/fit"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
 	"github.com/davit/davit/internal/tenancy"
@@ -18,34 +19,19 @@ import (
 type Scope struct {
 	// NoAccount is set if that does not exist.
 	NoAccount bool
-	// Lacks and DryRuns are by CSV. A dry run that went well leaves nothing.
-	Lacks   map[string]Rights
-	DryRuns map[string][]*finding.Finding
+	// Lacks is by CSV.
+	Lacks map[string]Rights
 	// Reserved are the API groups that Kubernetes serves itself, or through a
 	// server in another namespace.
 	Reserved []string
 }
-
-// How is the kind of request that writes an object.
-type How int
-
-const (
-	// Applied objects are patched, or else created or updated.
-	Applied How = iota
-	// Created objects are never changed.
-	Created
-	// Kept objects are created or updated.
-	Kept
-	// Patched objects exist.
-	Patched
-)
 
 // Write is an object that is written as the account.
 type Write struct {
 	render.Resource
 	// CSV is the one that it is written for.
 	CSV string
-	How How
+	How fit.How
 	// Also are verbs that keeping it up will take.
 	Also []string
 }
@@ -58,10 +44,10 @@ func (in *Input) Writes(reach tenancy.Group) []Write {
 		w := Write{Resource: step.Resource, CSV: step.Item.CSV}
 		switch typed := step.Resource.(type) {
 		case *v1alpha1.ClusterServiceVersion:
-			w.How = Created
+			w.How = fit.Created
 			out = append(out, running(typed, w.CSV, reach)...)
 		case *v1alpha1.Subscription:
-			w.How = Created
+			w.How = fit.Created
 		case *apiextensionsv1.CustomResourceDefinition:
 			if in.CRDWrite(typed, w.CSV) != CRDByAccount {
 				continue
@@ -79,7 +65,7 @@ func running(csv *v1alpha1.ClusterServiceVersion, name string, reach tenancy.Gro
 	var out []Write
 	rotates := len(render.Servers(csv)) > 0
 	for _, resource := range render.Running(csv, reach) {
-		w := Write{Resource: resource, CSV: name, How: Kept}
+		w := Write{Resource: resource, CSV: name, How: fit.Kept}
 		if gvk := resource.GetObjectKind().GroupVersionKind(); rotates && gvk.Group != rbacv1.GroupName && gvk.Kind != "Service" {
 			w.Also = []string{"update"}
 		}
@@ -87,7 +73,7 @@ func running(csv *v1alpha1.ClusterServiceVersion, name string, reach tenancy.Gro
 	}
 	for _, owned := range csv.Spec.CustomResourceDefinitions.Owned {
 		if render.Converter(csv, owned.Name) != nil {
-			out = append(out, Write{CSV: name, How: Patched, Resource: &apiextensionsv1.CustomResourceDefinition{
+			out = append(out, Write{CSV: name, How: fit.Patched, Resource: &apiextensionsv1.CustomResourceDefinition{
 				TypeMeta:   metav1.TypeMeta{APIVersion: apiextensionsv1.SchemeGroupVersion.String(), Kind: "CustomResourceDefinition"},
 				ObjectMeta: metav1.ObjectMeta{Name: owned.Name},
 			}})
@@ -171,7 +157,7 @@ func withinAccount(in *Input, op *render.Operator) []*finding.Finding {
 	}
 	lacks := scope.Lacks[op.CSV.Name].describe()
 	if len(lacks) == 0 {
-		return scope.DryRuns[op.CSV.Name]
+		return nil
 	}
 	f := finding.New(finding.AccountLacksRights, op.CSV.Name, "is to be installed as %s, which lacks these rights", account).
 		WithRemedy("grant them, and the install goes on")
@@ -183,5 +169,5 @@ func withinAccount(in *Input, op *render.Operator) []*finding.Finding {
 
 // AboutAccount reports whether the remedy of f lies with whoever manages the group's account.
 func AboutAccount(f *finding.Finding) bool {
-	return f.Code == finding.ServiceAccountNotFound || f.Code == finding.AccountLacksRights || f.Code == finding.DryRunRefused
+	return slices.Contains([]finding.Code{finding.ServiceAccountNotFound, finding.AccountLacksRights, finding.DryRunRefused, finding.QuotaExceeded}, f.Code)
 }

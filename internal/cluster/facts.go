@@ -24,6 +24,10 @@ type Inspector struct {
 	Cached    client.Reader
 	Direct    client.Client
 	Discovery Discovery
+	// Images looks up operator images. Nil turns that check off.
+	Images *Images
+
+	passed passes
 }
 
 // Gather fills in in.Facts.
@@ -59,10 +63,12 @@ func (i *Inspector) Gather(ctx context.Context, in *check.Input) error {
 		}
 	}
 	in.Facts.Kinds = i.Discovery.Serves(ctx, kinds)
-	if in.Group.Account == "" {
-		return nil
+	if in.Group.Account != "" {
+		if err := i.gatherScope(ctx, in); err != nil {
+			return err
+		}
 	}
-	return i.gatherScope(ctx, in)
+	return i.gatherFit(ctx, in)
 }
 
 func (i *Inspector) describedCRD(ctx context.Context, in *check.Input, name string) error {

@@ -23,6 +23,7 @@ import (
 	"github.com/davit/davit/internal/metrics"
 	"github.com/davit/davit/internal/registry"
 	"github.com/davit/davit/internal/source"
+	"github.com/davit/davit/internal/source/image"
 	"github.com/davit/davit/internal/store"
 	"github.com/davit/davit/internal/version"
 )
@@ -48,6 +49,8 @@ type Options struct {
 
 	// ProtectedNamespaces keep their copied CSVs while OLMConfig turns those off.
 	ProtectedNamespaces []string
+	// CheckImages has preflight ask registries for the images of operators.
+	CheckImages bool
 	// MetricsAddress and ProbeAddress are off when empty, and share a socket when equal.
 	MetricsAddress, ProbeAddress string
 	MetricsURLFile               string
@@ -149,6 +152,10 @@ func setup(ctx context.Context, mgr manager.Manager, direct client.Client, open 
 		writer:     apply.Writer{Cached: cached, Direct: direct},
 		store:      &store.Store{Namespace: o.Namespace, Cached: cached, Direct: direct},
 		inspector:  &cluster.Inspector{Cached: cached, Direct: direct, Discovery: cluster.Discovery{Client: discoverer.RESTClient()}},
+	}
+	if o.CheckImages {
+		puller := image.NewPuller(image.Options{InsecureRegistries: o.InsecureRegistries, AllowLoopback: o.AllowLoopback, Network: o.Network, Registries: p.registries})
+		p.inspector.Images = cluster.NewImages(ctx, puller.Has)
 	}
 	return errors.Join(
 		cluster.IndexSubjects(ctx, mgr.GetFieldIndexer()),

@@ -19,8 +19,9 @@ func failForward(n *rig.Namespace) {
 }
 
 // unwritable gives o a manifest that passes preflight, and that the API server refuses.
-func unwritable(o fixture.Operator) fixture.Operator {
-	o.Manifests = map[string]string{"bad.yaml": `{apiVersion: v1, kind: ConfigMap, metadata: {name: bad}, data: {"no key": x}}`}
+func unwritable(n *rig.Namespace, o fixture.Operator) fixture.Operator {
+	n.RefuseWrites("", "configmaps", "bad")
+	o.Manifests = map[string]string{"bad.yaml": `{apiVersion: v1, kind: ConfigMap, metadata: {name: bad}}`}
 	return o
 }
 
@@ -57,11 +58,11 @@ func Test61_62_FixAfterAFailedPlan(t *testing.T) {
 			failForward(n)
 			v := versions(n, "onward", "1.0.0", "2.0.0", "3.0.0")
 			install(n, v[0])
-			n.Publish(v[0], unwritable(v[1]))
+			n.Publish(v[0], unwritable(n, v[1]))
 			failed := awaitUpgradeFailed(n, v[1]).Status.InstallPlanRef.Name
 			n.AwaitSucceeded(v[0].Name())
 
-			n.Publish(v[0], unwritable(v[1]), fix(v))
+			n.Publish(v[0], unwritable(n, v[1]), fix(v))
 			n.AwaitLatest(v[2].Package, v[2].Name())
 			n.WantCSVs(v[2].Name())
 			rig.Want(n, "what the fix replaces", rig.Get[csv](n, v[2].Name()).Spec.Replaces, v[0].Name())
@@ -76,19 +77,19 @@ func Test63_64_FixNeedsAnEdgeFromTheInstalledVersion(t *testing.T) {
 	failForward(n)
 	v := versions(n, "onward", "1.0.0", "2.0.0", "3.0.0", "4.0.0")
 	install(n, v[0])
-	n.Publish(v[0], unwritable(v[1]))
+	n.Publish(v[0], unwritable(n, v[1]))
 	failed := awaitUpgradeFailed(n, v[1]).Status.InstallPlanRef.UID
 
 	// Once a neighbour has come from the same catalog, the new entry has been seen too.
 	witness := operator(n, "witness")
-	install(n, v[0], unwritable(v[1]), v[2], witness)
+	install(n, v[0], unwritable(n, v[1]), v[2], witness)
 	rig.Want(n, "the plan", awaitUpgradeFailed(n, v[1]).Status.InstallPlanRef.UID, failed)
 	n.WantCSVs(v[0].Name(), v[1].Name(), witness.Name())
 
-	second := unwritable(skippingRange(v[2], "<3.0.0"))
-	n.Publish(v[0], unwritable(v[1]), second, witness)
+	second := unwritable(n, skippingRange(v[2], "<3.0.0"))
+	n.Publish(v[0], unwritable(n, v[1]), second, witness)
 	awaitUpgradeFailed(n, second)
-	n.Publish(v[0], unwritable(v[1]), second, skippingRange(v[3], "<4.0.0"), witness)
+	n.Publish(v[0], unwritable(n, v[1]), second, skippingRange(v[3], "<4.0.0"), witness)
 	n.AwaitLatest(v[3].Package, v[3].Name())
 	n.WantCSVs(v[3].Name(), witness.Name())
 }
@@ -132,10 +133,10 @@ func TestFailedPlanStaysUntilTheGroupFailsForward(t *testing.T) {
 	n := tenant(t)
 	v, witness := versions(n, "onward", "1.0.0", "2.0.0", "3.0.0"), operator(n, "witness")
 	install(n, v[0])
-	n.Publish(v[0], unwritable(v[1]))
+	n.Publish(v[0], unwritable(n, v[1]))
 	n.AwaitBlocked(v[1].Package, finding.StepFailed, "ConfigMap "+n.Name+"/bad")
 
-	install(n, v[0], unwritable(v[1]), skippingRange(v[2], "<3.0.0"), witness)
+	install(n, v[0], unwritable(n, v[1]), skippingRange(v[2], "<3.0.0"), witness)
 	sub := n.AwaitBlocked(v[1].Package, finding.StepFailed)
 	rig.Want(n, "the state", sub.Status.State, v1alpha1.SubscriptionStateUpgradePending)
 	rig.Want(n, "a plan for the fix", slices.ContainsFunc(n.Plans(), func(ip installPlan) bool {

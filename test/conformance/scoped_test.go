@@ -157,7 +157,7 @@ func TestScopedPlanIsDryRun(t *testing.T) {
 	rig.Await(n, "none", func(q *corev1.ResourceQuota) bool { return len(q.Status.Used) > 0 })
 	n.Publish(o)
 	n.Subscribe(o.Package)
-	n.AwaitBlocked(o.Package, finding.DryRunRefused, "Deployment "+n.Name+"/"+o.Package, "quota")
+	n.AwaitBlocked(o.Package, finding.QuotaExceeded, "Deployment "+n.Name+"/"+o.Package, "quota")
 	wantNothingInstalled(n, o)
 }
 

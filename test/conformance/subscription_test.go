@@ -86,16 +86,12 @@ func Test48_FailedPlanGivesItsReason(t *testing.T) {
 	n.Publish(o)
 	n.Subscribe(o.Package, rig.Manual)
 	offer := n.AwaitOffer(o.Package, o.Name())
-	// A quota that comes after the offer is met only when the step is written.
-	n.Create(&corev1.ResourceQuota{ObjectMeta: n.Meta("none"), Spec: corev1.ResourceQuotaSpec{
-		Hard: corev1.ResourceList{"count/roles.rbac.authorization.k8s.io": resource.MustParse("0")},
-	}})
-	rig.Await(n, "none", func(q *corev1.ResourceQuota) bool { return len(q.Status.Used) > 0 })
+	n.RefuseWrites("rbac.authorization.k8s.io", "roles")
 	n.Approve(offer)
 	failed := rig.Await(n, offer.Name, func(ip *installPlan) bool { return ip.Status.Phase == v1alpha1.InstallPlanPhaseFailed })
 	reason := failed.Status.GetCondition(v1alpha1.InstallPlanInstalled).Reason
 	rig.Want(n, "the plan's reason", reason, v1alpha1.InstallPlanReasonComponentFailed)
-	wantNoConditions(n, n.AwaitCondition(o.Package, v1alpha1.SubscriptionInstallPlanFailed, string(reason), "quota"), v1alpha1.SubscriptionInstallPlanPending)
+	wantNoConditions(n, n.AwaitCondition(o.Package, v1alpha1.SubscriptionInstallPlanFailed, string(reason), rig.Refusal), v1alpha1.SubscriptionInstallPlanPending)
 }
 
 func Test50_51_ConfigReachesTheDeployment(t *testing.T) {

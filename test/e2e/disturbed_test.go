@@ -15,7 +15,6 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -32,19 +31,18 @@ func TestRefusedStepFailsThePlanUntilItsCauseIsGone(t *testing.T) {
 	v := chain("rationed", "1.0.0", "2.0.0")
 	v[1].Manifests = map[string]string{"service.yaml": "{apiVersion: v1, kind: Service, metadata: {name: metrics}, spec: {ports: [{port: 80}]}}"}
 	n := shared.tenant(t, v[0])
-	quota := &corev1.ResourceQuota{ObjectMeta: n.Meta("none"), Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{"services": resource.MustParse("0")}}}
-	n.Create(quota)
+	allow := n.RefuseWrites("", "services")
 	n.Subscribe("rationed")
 	n.AwaitLatest("rationed", v[0].Name())
 
 	shared.publish(n, v[1])
-	sub := n.AwaitBlocked("rationed", finding.StepFailed, "Service "+n.Name+"/metrics", "quota")
+	sub := n.AwaitBlocked("rationed", finding.StepFailed, "Service "+n.Name+"/metrics", rig.Refusal)
 	want(t, "InstallPlanFailed", sub.Status.GetCondition(v1alpha1.SubscriptionInstallPlanFailed).Reason, "InstallComponentFailed")
 	n.AwaitPhase(v[1].Name(), v1alpha1.CSVPhasePending, v1alpha1.CSVReasonRequirementsUnknown)
 	n.AwaitSucceeded(v[0].Name())
 	want(t, "the Deployment's owners", owners(rig.Get[appsv1.Deployment](n, "rationed")), []string{v[0].Name()})
 
-	n.Delete(quota)
+	allow()
 	n.AwaitLatest("rationed", v[1].Name())
 }
 

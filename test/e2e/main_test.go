@@ -129,7 +129,7 @@ type (
 )
 
 // writes has the manager's write requests, refused ones included. Access
-// reviews are left out: they store nothing.
+// reviews and dry runs are left out: they store nothing.
 type writes struct {
 	mu    sync.Mutex
 	lines []string
@@ -162,7 +162,7 @@ type counter struct {
 }
 
 func (c counter) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.Method == http.MethodGet || strings.HasSuffix(req.URL.Path, "reviews") {
+	if req.Method == http.MethodGet || req.URL.Query().Has("dryRun") || strings.HasSuffix(req.URL.Path, "reviews") {
 		return c.next.RoundTrip(req)
 	}
 	written, err := target(req)

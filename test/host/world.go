@@ -29,7 +29,7 @@ func NewWorld(edits ...func(*Host)) (*World, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &World{Host: h, Writes: &Writes{}}
+	w := &World{Host: h, Writes: &Writes{copies: map[string]bool{}}}
 	h.Options.Directories["tree"] = filepath.Join(h.Scratch, "tree")
 	h.ManagerConfig.Wrap(w.Writes.wrap)
 	for _, edit := range edits {

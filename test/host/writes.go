@@ -1,17 +1,21 @@
 package host
 
 import (
+	"encoding/json"
 	"io"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+
+	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/test/rig"
 )
-
-// headSize is enough of a request's body to hold the name of its object.
-const headSize = 512
 
 // Writes has the manager's write requests, refused ones included, each as
 // "METHOD PATH". Access reviews and dry runs store nothing, and are left out.
@@ -19,23 +23,29 @@ type Writes struct {
 	mu      sync.Mutex
 	writes  []write
 	dryRuns []string
-	fail    func(*http.Request) *http.Response
+	// copies has the path of each copied CSV.
+	copies map[string]bool
+	fail   func(*http.Request) *http.Response
 }
 
 type write struct {
 	line string
-	// head starts the body that creates a cluster-scoped object, whose path names nothing.
-	head string
+	// created is the name of a new cluster-scoped object, which its path lacks.
+	created string
+	// ofCopy is set for a copied CSV, which any test's operator may have in any namespace.
+	ofCopy bool
 }
 
 // Mentioning returns those since a Mark that have any of the words in their
 // path, or in the name of the cluster-scoped object that they create.
-func (w *Writes) Mentioning(from int, words ...string) []string {
+func (w *Writes) Mentioning(from int, words ...string) []string { return w.matching(from, true, words) }
+
+func (w *Writes) matching(from int, copies bool, words []string) []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	lines := []string{}
 	for _, write := range w.writes[from:] {
-		if slices.ContainsFunc(words, func(word string) bool { return strings.Contains(write.line+" "+write.head, word) }) {
+		if (copies || !write.ofCopy) && slices.ContainsFunc(words, func(word string) bool { return strings.Contains(write.line+" "+write.created, word) }) {
 			lines = append(lines, write.line)
 		}
 	}
@@ -66,16 +76,16 @@ func (w *Writes) Intercept(fail func(*http.Request) *http.Response) {
 	w.fail = fail
 }
 
+// bookkeeping also has what any Subscription gets, blocked or not: its Operator object, and the label for that.
+var bookkeeping = regexp.MustCompile(` /apis/operators.coreos.com/(.*/status$|.*/installplans|v1/operators)|^PATCH .*/subscriptions/|/events`)
+
 // WantPrevented requires that since a Mark the manager has written nothing but
 // its own status, plans and Events in a namespace, and for the cluster-scoped
 // objects that have any of the words, such as a package, in their names.
 func (w *Writes) WantPrevented(n *rig.Namespace, from int, words ...string) {
 	n.Helper()
-	writes := w.Mentioning(from, append(slices.Clone(words), "/"+n.Name+"/")...)
-	others := slices.DeleteFunc(slices.Clone(writes), func(line string) bool {
-		own := strings.Contains(line, " /apis/operators.coreos.com/")
-		return own && (strings.HasSuffix(line, "/status") || strings.Contains(line, "/installplans")) || strings.Contains(line, "/events")
-	})
+	writes := w.matching(from, false, append(slices.Clone(words), "/"+n.Name+"/"))
+	others := slices.DeleteFunc(slices.Clone(writes), bookkeeping.MatchString)
 	if len(others) > 0 || len(writes) == 0 {
 		n.Errorf("want writes of status, plans and Events and no others, got %v among %v", others, writes)
 	}
@@ -109,12 +119,34 @@ func (w *Writes) note(req *http.Request) func(*http.Request) *http.Response {
 		w.dryRuns = append(w.dryRuns, noted.line)
 		return nil
 	}
-	if req.Method == http.MethodPost && !strings.Contains(req.URL.Path, "/namespaces/") && req.GetBody != nil {
-		if body, err := req.GetBody(); err == nil {
-			head, _ := io.ReadAll(io.LimitReader(body, headSize)) // It is in memory.
-			noted.head = string(head)
-		}
+	path := strings.TrimSuffix(req.URL.Path, "/status")
+	switch {
+	case req.Method != http.MethodPost || req.GetBody == nil:
+	case !strings.Contains(path, "/namespaces/"):
+		noted.created = metadataOf(req).Name
+	case strings.HasSuffix(path, "/clusterserviceversions"):
+		csv := metadataOf(req)
+		path += "/" + csv.Name
+		w.copies[path] = csv.Labels[v1alpha1.CopiedLabelKey] != ""
 	}
+	noted.ofCopy = w.copies[path]
 	w.writes = append(w.writes, noted)
 	return w.fail
+}
+
+var decoder = serializer.NewCodecFactory(cluster.NewScheme()).UniversalDeserializer()
+
+// metadataOf reads that of the object in a request, which is JSON or a protocol buffer.
+func metadataOf(req *http.Request) (out metav1.PartialObjectMetadata) {
+	body, err := req.GetBody()
+	if err != nil {
+		return out
+	}
+	data, _ := io.ReadAll(body) // It is in memory.
+	if json.Unmarshal(data, &out) != nil {
+		if object, _, err := decoder.Decode(data, nil, nil); err == nil {
+			out.Name = object.(metav1.Object).GetName()
+		}
+	}
+	return out
 }

@@ -5,14 +5,18 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/davit/davit/internal/apply"
+	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
 )
 
@@ -30,7 +34,12 @@ type rollout struct {
 	unhealthy string
 	// stalled is set if one has missed its own progress deadline.
 	stalled bool
+	// recreating is set while one makes way for its namesake.
+	recreating bool
 }
+
+// recreationPoll is how often such a Deployment is looked at. Its labels need not lead to this CSV.
+const recreationPoll = 250 * time.Millisecond
 
 // keepDeployments writes those of the CSV, notes in r how they stand, and returns them.
 func (c *Controller) keepDeployments(ctx context.Context, csv *v1alpha1.ClusterServiceVersion, in render.Setting, r *rollout) ([]render.Resource, error) {
@@ -41,6 +50,13 @@ func (c *Controller) keepDeployments(ctx context.Context, csv *v1alpha1.ClusterS
 		if err != nil {
 			return nil, err
 		}
+		wanted = append(wanted, desired)
+		if old, existed := before.(*appsv1.Deployment); existed && !equality.Semantic.DeepEqual(old.Spec.Selector, desired.Spec.Selector) {
+			if err := c.makeWay(ctx, old, desired, r); err != nil {
+				return nil, err
+			}
+			continue
+		}
 		live, written, err := c.write(ctx, before, desired)
 		if err != nil {
 			return nil, err
@@ -49,10 +65,23 @@ func (c *Controller) keepDeployments(ctx context.Context, csv *v1alpha1.ClusterS
 			was := old.Spec.Template.Annotations[render.AnnotationCAHash]
 			r.rotated = r.rotated || was != "" && was != desired.Spec.Template.Annotations[render.AnnotationCAHash]
 		}
-		wanted, r.written = append(wanted, desired), r.written || written
+		r.written = r.written || written
 		r.add(live.(*appsv1.Deployment))
 	}
 	return wanted, nil
+}
+
+// makeWay takes a step towards removing a Deployment whose selector must change.
+// Once it is gone, it is created like any that is missing.
+func (c *Controller) makeWay(ctx context.Context, old, desired *appsv1.Deployment, r *rollout) error {
+	if err := controlledElsewhere(old, finding.Ref(desired.Kind, old.Namespace, old.Name)); err != nil {
+		return err
+	}
+	r.recreating, r.unready = true, cmp.Or(r.unready, fmt.Sprintf("recreating Deployment %s, because its selector changes", old.Name))
+	if !apply.Draining(old) {
+		r.written = true
+	}
+	return c.Writer.MakeWay(ctx, desired, nil)
 }
 
 // deleteDeployments deletes those of the CSV that are not wanted.

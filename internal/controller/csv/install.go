@@ -43,6 +43,9 @@ func (c *Controller) install(own context.Context, s *surroundings) (r rollout, a
 		return r, 0, err
 	}
 	after = wake.Sooner(after, c.Healer.NoteDrift(ctx, s.csv, deployments))
+	if r.recreating {
+		after = wake.Sooner(after, recreationPoll)
+	}
 	wanted, complete, err := c.keepCallers(ctx, s.csv, in, &r)
 	if err == nil && complete {
 		if err = c.remove(own, without(callers, wanted)); err == nil {

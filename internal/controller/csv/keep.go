@@ -64,8 +64,8 @@ func (c *Controller) write(ctx context.Context, live, desired render.Resource) (
 		if next = render.Update(live, desired); next == nil {
 			return live, false, nil
 		}
-		if owner := metav1.GetControllerOf(live); owner != nil && owner.Kind != v1alpha1.ClusterServiceVersionKind && live.GetLabels()[render.LabelOwner] == "" {
-			return nil, false, finding.New(finding.OwnerConflict, ref, "is controlled by %s %s", owner.Kind, owner.Name).WithRemedy("remove one of the two")
+		if err := controlledElsewhere(live, ref); err != nil {
+			return nil, false, err
 		}
 		err = c.Cached.Update(ctx, next, client.FieldOwner(apply.FieldManager))
 	}
@@ -73,6 +73,13 @@ func (c *Controller) write(ctx context.Context, live, desired render.Resource) (
 		return nil, false, fmt.Errorf("writing %s: %w", ref, err)
 	}
 	return next, true, nil
+}
+
+func controlledElsewhere(live metav1.Object, ref string) error {
+	if owner := metav1.GetControllerOf(live); owner != nil && owner.Kind != v1alpha1.ClusterServiceVersionKind && live.GetLabels()[render.LabelOwner] == "" {
+		return finding.New(finding.OwnerConflict, ref, "is controlled by %s %s", owner.Kind, owner.Name).WithRemedy("remove one of the two")
+	}
+	return nil
 }
 
 // labelled returns the objects of those kinds whose labels name the CSV or a

@@ -190,7 +190,8 @@ func (r *run) preflight(ctx context.Context) ([]*finding.Finding, error) {
 	}
 	findings := slices.Concat(check.Run(r.checked)...)
 	blocking := finding.Blocking(findings)
-	if len(blocking) == 0 {
+	// A plan that has started is not tried again, and keeps what it declared.
+	if len(blocking) == 0 && !plan.Started(r.ip) {
 		r.warn(finding.Join(findings))
 	}
 	return blocking, nil

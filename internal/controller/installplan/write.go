@@ -96,7 +96,10 @@ func (r *run) writeStep(ctx context.Context, step plan.Step) (existed bool, err 
 			return false, err
 		}
 	}
-	return existed, r.Writer.Apply(asAccount, object)
+	if !existed {
+		return false, r.Writer.Apply(asAccount, object)
+	}
+	return true, r.Writer.Change(asAccount, object)
 }
 
 // createCSV takes the place of a copy that has the name. Should the copy come

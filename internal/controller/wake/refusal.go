@@ -8,6 +8,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/davit/davit/internal/finding"
@@ -63,6 +64,9 @@ func Refusal(namespace string, cause *finding.Finding, operators []*render.Opera
 		if len(named) < maxNamed && o.GetName() != "" && strings.Contains(text, finding.Ref(kind.Kind, o.GetNamespace(), o.GetName())) {
 			named = append(named, Interest{Scope: Scope{Kind: kind, Namespace: o.GetNamespace(), Name: o.GetName()}})
 		}
+	}
+	if strings.Contains(text, "clusterIP") {
+		named = append(named, Interest{Scope: Scope{Kind: networkingv1.SchemeGroupVersion.WithKind("ServiceCIDR")}})
 	}
 	return slices.Concat(Admission(namespace), named, services(cause))
 }

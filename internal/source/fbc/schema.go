@@ -34,7 +34,7 @@ type parser struct {
 // parseFile returns the errors of r and of emit. Any other is in a record.
 func parseFile(name string, r io.Reader, emit func(record) error) error {
 	p := &parser{name: name, emit: emit}
-	if err := split(r, p.document); err != nil || p.faults <= maxFaults {
+	if err := split(r, unwrap, p.document); err != nil || p.faults <= maxFaults {
 		return err
 	}
 	return emit(record{Fault: finding.New(finding.CatalogFileInvalid, name, "%d more documents cannot be read", p.faults-maxFaults)})

@@ -28,7 +28,12 @@ type document struct {
 	err  error
 	// unwrapped is set once it is known not to be a List, nor empty.
 	unwrapped bool
+	// whole is the document's text if json leaves a part of it out.
+	whole []byte
 }
+
+// unwrapper visits the objects in the text of one YAML document.
+type unwrapper func(text []byte, visit func(document) error) error
 
 func decodeText() *encoding.Decoder {
 	return &encoding.Decoder{Transformer: unicode.BOMOverride(transform.Nop)}
@@ -36,14 +41,14 @@ func decodeText() *encoding.Decoder {
 
 // split calls visit for each document of a JSON or YAML stream, and holds only
 // one at a time. It returns the errors of r and of visit.
-func split(r io.Reader, visit func(document) error) error {
+func split(r io.Reader, unwrap unwrapper, visit func(document) error) error {
 	const lookAhead = 64 << 10
 	text := bufio.NewReaderSize(decodeText().Reader(r), lookAhead)
 	// A short read is no fault, and any other comes again.
 	if start, _ := text.Peek(lookAhead); utilyaml.IsJSONBuffer(start) {
-		return splitJSON(text, visit)
+		return splitJSON(text, unwrap, visit)
 	}
-	return splitYAML(text, 1, visit)
+	return splitYAML(text, 1, unwrap, visit)
 }
 
 // meter counts lines, and stops a document that grows past the limit.
@@ -63,7 +68,7 @@ func (m *meter) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func splitJSON(text io.Reader, visit func(document) error) error {
+func splitJSON(text io.Reader, unwrap unwrapper, visit func(document) error) error {
 	m := &meter{Reader: text}
 	decoder := json.NewDecoder(m)
 	for {
@@ -73,7 +78,7 @@ func splitJSON(text io.Reader, visit func(document) error) error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
-			return resume(decoder, m, visit)
+			return resume(decoder, m, unwrap, visit)
 		case bytes.Count(doc.json, []byte(",")) > maxItems:
 			doc.err = fmt.Errorf("a document has more than the limit of %d fields and list items", maxItems)
 		}
@@ -85,16 +90,16 @@ func splitJSON(text io.Reader, visit func(document) error) error {
 
 // resume goes on where the stream stops being JSON. What follows is YAML, which
 // may start with a brace too, or a broken document.
-func resume(decoder *json.Decoder, m *meter, visit func(document) error) error {
+func resume(decoder *json.Decoder, m *meter, unwrap unwrapper, visit func(document) error) error {
 	unread, _ := io.ReadAll(decoder.Buffered()) // It reads from memory.
 	unread = bytes.TrimLeft(unread, " \t\r\n")
 	line := 1 + m.lines - bytes.Count(unread, newline)
-	return splitYAML(bufio.NewReader(io.MultiReader(bytes.NewReader(unread), m.Reader)), line, visit)
+	return splitYAML(bufio.NewReader(io.MultiReader(bytes.NewReader(unread), m.Reader)), line, unwrap, visit)
 }
 
 // splitYAML cuts before each line that can only start a document, so that a
 // broken one takes no other along: a "---", or a brace after a whole JSON object.
-func splitYAML(text *bufio.Reader, line int, visit func(document) error) error {
+func splitYAML(text *bufio.Reader, line int, unwrap unwrapper, visit func(document) error) error {
 	c := chunk{line: line}
 	for atStart := true; ; {
 		piece, err := text.ReadSlice('\n')
@@ -102,14 +107,14 @@ func splitYAML(text *bufio.Reader, line int, visit func(document) error) error {
 			return err
 		}
 		if atStart && c.endsBefore(piece) {
-			if err := c.parse(visit); err != nil {
+			if err := c.parse(unwrap, visit); err != nil {
 				return err
 			}
 			c = chunk{text: c.text[:0], line: line}
 		}
 		c.add(piece, atStart)
 		if errors.Is(err, io.EOF) {
-			return c.parse(visit)
+			return c.parse(unwrap, visit)
 		}
 		if atStart = err == nil; atStart {
 			line++
@@ -157,7 +162,7 @@ func (c *chunk) add(piece []byte, atStart bool) {
 	}
 }
 
-func (c *chunk) parse(visit func(document) error) error {
+func (c *chunk) parse(unwrap unwrapper, visit func(document) error) error {
 	return unwrap(c.text, func(doc document) error {
 		switch {
 		case errors.Is(doc.err, manifest.ErrTooLarge):

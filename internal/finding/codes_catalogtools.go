@@ -1,0 +1,13 @@
+package finding
+
+// Causes that only the commands for catalog keepers find.
+const (
+	// CatalogRefusedByOpm means that a package breaks a rule of opm that davit's manager does not have.
+	CatalogRefusedByOpm Code = "CatalogRefusedByOpm"
+	// CatalogVersionStranded means that no hops lead from a version to the head of its channel.
+	CatalogVersionStranded Code = "CatalogVersionStranded"
+	// CatalogReleaseStranded means that a version of an earlier catalog has no way to a head of this one.
+	CatalogReleaseStranded Code = "CatalogReleaseStranded"
+	// CatalogDependencyUnmet means that the catalogs given cannot meet what a bundle requires.
+	CatalogDependencyUnmet Code = "CatalogDependencyUnmet"
+)

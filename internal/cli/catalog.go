@@ -122,7 +122,11 @@ func (a *app) catalogNamespace(ctx context.Context) string {
 }
 
 func (a *app) catalogCommand() *cobra.Command {
-	return group("catalog", "Add, list and remove catalogs", a.catalogAddCommand(), a.catalogListCommand(), a.catalogRemoveCommand())
+	cmd := group("catalog", "Add and remove catalogs; build, check and publish them", a.catalogAddCommand(), a.catalogListCommand(), a.catalogRemoveCommand(),
+		a.catalogRenderCommand(), a.catalogValidateCommand(), a.catalogServeCommand(), a.catalogPushCommand(),
+		a.catalogGraphCommand("graph", "text"), a.catalogGraphCommand("render-graph", formatMermaid))
+	cmd.AddCommand(a.catalogRenderAliases()...)
+	return cmd
 }
 
 func (a *app) catalogListCommand() *cobra.Command {

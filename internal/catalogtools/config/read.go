@@ -23,9 +23,10 @@ func ReadDir(ctx context.Context, dir string) (*Catalog, error) {
 	return r.result(fbc.Walk(ctx, dir, r.canonical))
 }
 
-// ReadStream reads one file of a catalog.
+// ReadStream reads one file of a catalog, or of a template. Bundles that are
+// stubs go into the Part without a name.
 func ReadStream(name string, stream io.Reader) (*Catalog, error) {
-	var r reader
+	r := reader{stubs: true}
 	return r.result(fbc.Split(name, stream, r.canonical))
 }
 
@@ -40,6 +41,7 @@ func Skim(ctx context.Context, dir string, keep func(text []byte) (string, error
 // reader holds files apart, so that the order of their arrival plays no part.
 type reader struct {
 	keep  func([]byte) (string, error)
+	stubs bool
 	mu    sync.Mutex
 	files map[string]*Catalog
 }
@@ -100,7 +102,7 @@ func (r *reader) add(doc fbc.Document) error {
 		}
 		return nil
 	}
-	if err == nil && about.Package == "" {
+	if err == nil && about.Package == "" && (!r.stubs || !IsStub(b)) {
 		err = errors.New("it names no package")
 	}
 	if err != nil {
@@ -131,6 +133,11 @@ func (r *reader) setAside(p *Part, schema string, text []byte) (err error) {
 		o.Location, err = r.keep(text)
 	}
 	return err
+}
+
+// IsStub reports whether b is an olm.bundle of a basic template, which only names an image.
+func IsStub(b declcfg.Bundle) bool {
+	return b.Schema == declcfg.SchemaBundle && b.Image != "" && b.Package == "" && len(b.Properties)+len(b.RelatedImages) == 0
 }
 
 func decodeOne[T any](doc json.RawMessage) ([]T, error) {

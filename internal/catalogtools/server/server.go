@@ -9,16 +9,21 @@ import (
 
 	"github.com/operator-framework/operator-registry/pkg/api"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
 )
 
 // grace is how long running calls may take once the server is told to stop.
 const grace = 5 * time.Second
 
+// IsFault reports whether a call failed because of the catalog, and not of its request.
+func IsFault(err error) bool { return status.Code(err) == codes.Internal }
+
 // Serve serves until ctx ends, with health and reflection. It tells log of
-// every call of the Registry API and of health, and of how it ended.
+// every call, and of how it ended.
 func Serve(ctx context.Context, listener net.Listener, store *Store, log func(method string, err error)) error {
 	server := grpc.NewServer(
 		grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {

@@ -1,0 +1,120 @@
+package input
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/davit/davit/internal/catalogtools/config"
+	"github.com/davit/davit/internal/source/packagemanifest"
+	"github.com/davit/davit/internal/source/sqlite"
+	"github.com/davit/davit/internal/source/tree"
+)
+
+// format reads a place, or returns nil if that is of another format.
+type format func(context.Context, Place) (*config.Catalog, error)
+
+// formats are tried in this order.
+func (r *Reader) formats() []format {
+	return []format{r.loneBundle, bundleTree, packageManifests, database, r.stream}
+}
+
+func (r *Reader) loneBundle(_ context.Context, at Place) (*config.Catalog, error) {
+	if !at.IsBundle() {
+		return nil, nil
+	}
+	b, err := at.Bundle()
+	if err != nil {
+		return nil, err
+	}
+	c := &config.Catalog{Problems: Warnings(b)}
+	if !r.Loose {
+		return c, c.Add(b, config.Placement{})
+	}
+	part := c.Ensure(b.Value.Package)
+	part.Bundles = append(part.Bundles, b.Object)
+	return c, nil
+}
+
+func bundleTree(ctx context.Context, at Place) (*config.Catalog, error) {
+	if !at.IsDir {
+		return nil, nil
+	}
+	switch s, err := tree.Load(ctx, at.Path, ""); {
+	case errors.Is(err, tree.ErrNoBundles):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	default:
+		return config.FromSnapshot(at.Name, s), nil
+	}
+}
+
+func packageManifests(ctx context.Context, at Place) (*config.Catalog, error) {
+	if !at.IsDir {
+		return nil, nil
+	}
+	switch s, err := packagemanifest.Load(ctx, at.Path, ""); {
+	case errors.Is(err, packagemanifest.ErrNoPackages):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	default:
+		return config.FromSnapshot(at.Name, s), nil
+	}
+}
+
+func database(ctx context.Context, at Place) (*config.Catalog, error) {
+	if at.Path == Stdin || !isDatabase(at.Path) {
+		return nil, nil
+	}
+	s, err := sqlite.Load(ctx, at.Path, at.Name, "")
+	if err != nil {
+		return nil, err
+	}
+	return config.FromSnapshot(at.Name, s), nil
+}
+
+const databaseMagic = "SQLite format 3\x00"
+
+// isDatabase leaves a pipe unread, and errors to whoever reads the file next.
+func isDatabase(name string) bool {
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }() // It was only read.
+	start, _ := io.ReadAll(io.LimitReader(file, int64(len(databaseMagic))))
+	return string(start) == databaseMagic
+}
+
+// stream reads one file of catalog objects, and expands the templates in it.
+func (r *Reader) stream(ctx context.Context, at Place) (*config.Catalog, error) {
+	if at.IsDir {
+		return nil, nil
+	}
+	from := r.Stdin
+	if at.Path != Stdin {
+		file, err := os.Open(at.Path)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }() // It was only read.
+		from = file
+	}
+	text := bufio.NewReader(from)
+	if start, _ := text.Peek(len(databaseMagic)); bytes.Equal(start, []byte(databaseMagic)) { // Any fault comes again.
+		return nil, errors.New("a SQLite catalog has to be a file, not a stream")
+	}
+	c, err := config.ReadStream(at.Name, text)
+	if err != nil {
+		return nil, err
+	}
+	return c, r.expand(ctx, at, c)
+}

@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc/status"
+	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/davit/davit/internal/catalogtools/config"
 	"github.com/davit/davit/internal/catalogtools/server"
@@ -79,7 +79,7 @@ func (s *catalogServing) run(ctx context.Context, t *catalogTool, reference stri
 		if s.debug || server.IsFault(err) {
 			logging.Lock()
 			defer logging.Unlock()
-			t.say("%s: %s %s", method, status.Code(err), status.Convert(err).Message())
+			t.say("%s: %s %s", method, grpcstatus.Code(err), grpcstatus.Convert(err).Message())
 		}
 	})
 }

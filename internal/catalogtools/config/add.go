@@ -8,6 +8,7 @@ import (
 
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/source"
 )
 
 // Placement overrides what a bundle says of its place in a catalog.
@@ -40,7 +41,7 @@ func (c *Catalog) Add(b *Bundle, at Placement) error {
 	if len(p.Packages) == 0 {
 		defaultChannel := channels[max(0, slices.Index(channels, s.DefaultChannel))]
 		p.Packages = []Object[declcfg.Package]{{Origin: b.Origin,
-			Value: declcfg.Package{Schema: declcfg.SchemaPackage, Name: p.Name, DefaultChannel: defaultChannel, Icon: iconOf(s.CSV)}}}
+			Value: declcfg.Package{Schema: declcfg.SchemaPackage, Name: p.Name, DefaultChannel: defaultChannel, Icon: iconOf(source.IconOf(s.CSV.Spec.Icon...))}}}
 	}
 	p.Bundles, p.Channels = append(slices.Clip(p.Bundles), b.Object), slices.Clone(p.Channels)
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(channels))) {

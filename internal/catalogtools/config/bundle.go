@@ -63,11 +63,12 @@ func relate(b *declcfg.Bundle, d *source.Description) {
 	for _, r := range d.CSV.Spec.RelatedImages {
 		b.RelatedImages = append(b.RelatedImages, declcfg.RelatedImage{Name: r.Name, Image: r.Image})
 	}
-	addRelated(b, d.RelatedImages...)
-	addRelated(b, b.Image)
+	AddRelated(b, d.RelatedImages...)
+	AddRelated(b, b.Image)
 }
 
-func addRelated(b *declcfg.Bundle, images ...string) {
+// AddRelated adds those images to the related ones that are not among them.
+func AddRelated(b *declcfg.Bundle, images ...string) {
 	related, known := slices.Clone(b.RelatedImages), map[string]bool{"": true}
 	for _, r := range related {
 		known[r.Image] = true
@@ -85,7 +86,7 @@ func addRelated(b *declcfg.Bundle, images ...string) {
 // SetImage says where the bundle's manifests are.
 func SetImage(b *declcfg.Bundle, image string) {
 	b.Image = image
-	addRelated(b, image)
+	AddRelated(b, image)
 }
 
 // Inflate fills Objects and CsvJSON from the olm.bundle.object properties.

@@ -2,11 +2,8 @@ package config
 
 import (
 	"context"
-	"encoding/base64"
 	"slices"
-	"strings"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/operator-framework/operator-registry/alpha/declcfg"
 	"github.com/operator-framework/operator-registry/alpha/property"
 
@@ -21,15 +18,9 @@ func FromSnapshot(origin string, s *source.Snapshot) *Catalog {
 	for _, p := range s.Catalog.Packages {
 		c.Include(origin, declarations(p))
 		part := c.Part(p.Name)
-		part.Packages[0].Complete = func(ctx context.Context, into *declcfg.Package) error {
-			head := p.Channel(p.DefaultChannel).Head().Bundle
-			if head.Image != "" {
-				return nil
-			}
-			content, err := s.Content.Bundle(ctx, head)
-			if err == nil {
-				into.Icon = iconOf(content.CSV)
-			}
+		part.Packages[0].Complete = func(_ context.Context, into *declcfg.Package) error {
+			icon, err := s.Content.Icon(p.Channel(p.DefaultChannel).Head().Bundle)
+			into.Icon = iconOf(icon)
 			return err
 		}
 		for i, b := range p.Bundles {
@@ -77,7 +68,7 @@ func fill(ctx context.Context, into *declcfg.Bundle, from source.Content, b *cat
 	}
 	d, err := from.Describe(b)
 	if d == nil || err != nil {
-		addRelated(into, b.Image)
+		AddRelated(into, b.Image)
 		return err
 	}
 	into.Properties = append(slices.Clip(into.Properties), property.MustBuildCSVMetadata(*d.CSV))
@@ -85,12 +76,9 @@ func fill(ctx context.Context, into *declcfg.Bundle, from source.Content, b *cat
 	return nil
 }
 
-// iconOf returns nil where the CSV has no icon that decodes.
-func iconOf(csv *v1alpha1.ClusterServiceVersion) *declcfg.Icon {
-	for _, icon := range csv.Spec.Icon {
-		if data, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(icon.Data), "")); err == nil && len(data) > 0 {
-			return &declcfg.Icon{Data: data, MediaType: icon.MediaType}
-		}
+func iconOf(icon *source.Icon) *declcfg.Icon {
+	if icon == nil {
+		return nil
 	}
-	return nil
+	return &declcfg.Icon{Data: icon.Data, MediaType: icon.MediaType}
 }

@@ -5,12 +5,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"os"
 
 	"github.com/davit/davit/internal/catalogtools/config"
 	"github.com/davit/davit/internal/source/packagemanifest"
-	"github.com/davit/davit/internal/source/sqlite"
 	"github.com/davit/davit/internal/source/tree"
 )
 
@@ -65,33 +63,6 @@ func packageManifests(ctx context.Context, at Place) (*config.Catalog, error) {
 	default:
 		return config.FromSnapshot(at.Name, s), nil
 	}
-}
-
-func database(ctx context.Context, at Place) (*config.Catalog, error) {
-	if at.Path == Stdin || !isDatabase(at.Path) {
-		return nil, nil
-	}
-	s, err := sqlite.Load(ctx, at.Path, at.Name, "")
-	if err != nil {
-		return nil, err
-	}
-	return config.FromSnapshot(at.Name, s), nil
-}
-
-const databaseMagic = "SQLite format 3\x00"
-
-// isDatabase leaves a pipe unread, and errors to whoever reads the file next.
-func isDatabase(name string) bool {
-	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
-		return false
-	}
-	file, err := os.Open(name)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = file.Close() }() // It was only read.
-	start, _ := io.ReadAll(io.LimitReader(file, int64(len(databaseMagic))))
-	return string(start) == databaseMagic
 }
 
 // stream reads one file of catalog objects, and expands the templates in it.

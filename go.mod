@@ -44,6 +44,11 @@ require (
 require golang.org/x/crypto/x509roots/fallback v0.0.0-20261202032733-168022f7de66
 
 require (
+	github.com/akrylysov/pogreb v0.10.2 // indirect
+	github.com/tidwall/btree v1.8.1 // indirect
+)
+
+require (
 	github.com/dustin/go-humanize v1.0.1 // indirect
 	github.com/mattn/go-isatty v0.0.24 // indirect
 	github.com/moby/spdystream v0.5.1 // indirect

@@ -83,7 +83,7 @@ func TestRealTreesAndPackageManifestsLoadInOpm(t *testing.T) {
 	wantHeads(t, render(t, filepath.Join(fixture.Corpus(t, "starter"), "operators", "pelorus-operator"), ""),
 		"pelorus-operator\talpha\talpha\tpelorus-operator.v0.0.9")
 	wantHeads(t, render(t, filepath.Join(fixture.Corpus(t, "legacy"), "legacy", "etcd"), ""),
-		"etcd\tsinglenamespace-alpha\talpha\tetcdoperator-community.v0.6.1",
+		"etcd\tsinglenamespace-alpha\talpha\tetcdoperator.v0.6.1",
 		"etcd\tsinglenamespace-alpha\tclusterwide-alpha\tetcdoperator.v0.9.4-clusterwide",
 		"etcd\tsinglenamespace-alpha\tsinglenamespace-alpha\tetcdoperator.v0.9.4")
 }
@@ -192,10 +192,10 @@ func TestTemplates(t *testing.T) {
 		"shop\tstable-v1.0\tstable-v1\tshop.v1.0.1", "shop\tstable-v1.0\tstable-v1.0\tshop.v1.0.1")
 
 	for text, want := range map[string]string{
-		"schema: olm.semver":                                                       "no bundles",
-		"schema: olm.semver\nstabel: {}":                                           "stabel",
-		"schema: olm.semver\nstable: {bundles: [{image: shop/9}]}":                 "shop/9 is neither",
-		"schema: olm.template.basic\nentries: [{schema: olm.bundle, image: shop}]": "is no bundle",
+		"schema: olm.semver":                                                                         "no bundles",
+		"schema: olm.semver\nstabel: {}":                                                             "stabel",
+		"schema: olm.semver\nstable: {bundles: [{image: shop/9}]}":                                   "shop/9 is neither",
+		"schema: olm.template.basic\nentries: [{schema: olm.bundle, image: shop}]":                   "is no bundle",
 		"schema: olm.template.basic\nentries: [{schema: olm.bundle, image: 'IMAGE', package: shop}]": "entry 1 is an olm.bundle",
 		"schema: olm.template.basic\nentries: 3":                                                     "entries is not a list",
 	} {

@@ -25,7 +25,9 @@ func BenchmarkReady(b *testing.B) {
 			measure(b, func() any { return must(Open(b.Context(), dirs[format])) })
 		})
 		b.Run(string(format)+"/operator-registry", func(b *testing.B) {
-			measure(b, func() any { return must(declcfg.ConvertToModel(*must(declcfg.LoadFS(b.Context(), os.DirFS(dirs[format]))))) })
+			measure(b, func() any {
+				return must(declcfg.ConvertToModel(*must(declcfg.LoadFS(b.Context(), os.DirFS(dirs[format])))))
+			})
 		})
 	}
 }

@@ -112,7 +112,9 @@ func (c comparison) askOfBundle(ctx context.Context, pkg, channel, name string, 
 		return all[*api.ChannelEntry](c.Registry.GetChannelEntriesThatReplace(ctx, &api.GetAllReplacementsRequest{CsvName: name}))
 	})
 	if successors < 2 { // Of several, opm gives any.
-		c.ask("GetBundleThatReplaces", name, func(c *client.Client) []string { return one(c.GetReplacementBundleInPackageChannel(ctx, name, pkg, channel)) })
+		c.ask("GetBundleThatReplaces", name, func(c *client.Client) []string {
+			return one(c.GetReplacementBundleInPackageChannel(ctx, name, pkg, channel))
+		})
 	}
 }
 
@@ -133,8 +135,12 @@ func agreeWithOpm(t *testing.T, dir string, perChannel int, apis ...[3]string) {
 	if len(store.Index.Problems) > 0 {
 		t.Fatal(store.Index.Problems[0].Finding)
 	}
-	c.ask("ListPackages", "", func(c *client.Client) []string { return all[*api.PackageName](c.Registry.ListPackages(ctx, &api.ListPackageRequest{})) })
-	c.ask("ListBundles", "", func(c *client.Client) []string { return all[*api.Bundle](c.Registry.ListBundles(ctx, &api.ListBundlesRequest{})) })
+	c.ask("ListPackages", "", func(c *client.Client) []string {
+		return all[*api.PackageName](c.Registry.ListPackages(ctx, &api.ListPackageRequest{}))
+	})
+	c.ask("ListBundles", "", func(c *client.Client) []string {
+		return all[*api.Bundle](c.Registry.ListBundles(ctx, &api.ListBundlesRequest{}))
+	})
 	c.ask("GetPackage", "absent", func(c *client.Client) []string { return one(c.GetPackage(ctx, "absent")) })
 	for _, p := range store.Index.Packages {
 		c.ask("GetPackage", p.Name, func(c *client.Client) []string { return one(c.GetPackage(ctx, p.Name)) })
@@ -212,12 +218,17 @@ properties:
 
 // Descriptions are cut out by their indentation, which none of these may mislead.
 func TestDescriptionsThatAreParsedLate(t *testing.T) {
+	asJSON := configtest.Written(t, configtest.Read(t, described), config.JSON)
 	for name, text := range map[string]string{
-		"plain":     described,
-		"crlf":      strings.ReplaceAll(described, "\n", "\r\n"),
-		"comment":   strings.Replace(described, "    keywords:", "# Words\n    keywords:", 1),
-		"anchor":    strings.NewReplacer("    - shop", "    - &name shop", "packageName: shop", "packageName: *name").Replace(described),
-		"in a text": strings.Replace(described, "properties:", "note: |\n  - type: olm.csv.metadata\n    value:\n      x\nproperties:", 1),
+		"json":                 asJSON,
+		"json, run together":   strings.ReplaceAll(asJSON, "}\n{", "}{"),
+		"json, badly indented": strings.Replace(asJSON, `    "keywords"`, `"keywords"`, 1),
+		"json list":            "{\n  \"kind\": \"List\", \"items\": [" + strings.ReplaceAll(asJSON, "}\n{", "},\n{") + "]}",
+		"plain":                described,
+		"crlf":                 strings.ReplaceAll(described, "\n", "\r\n"),
+		"comment":              strings.Replace(described, "    keywords:", "# Words\n    keywords:", 1),
+		"anchor":               strings.NewReplacer("    - shop", "    - &name shop", "packageName: shop", "packageName: *name").Replace(described),
+		"in a text":            strings.Replace(described, "properties:", "note: |\n  - type: olm.csv.metadata\n    value:\n      x\nproperties:", 1),
 	} {
 		dir := t.TempDir()
 		fixture.WriteFiles(t, dir, map[string][]byte{"c.yaml": []byte(text)})

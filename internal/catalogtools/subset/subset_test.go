@@ -153,6 +153,7 @@ func TestRandomChannelsKeepEveryHop(t *testing.T) {
 }
 
 func TestSubsetsOfRealCatalogsInstall(t *testing.T) {
+	t.Parallel()
 	from, err := config.ReadDir(t.Context(), configtest.Corpus(t))
 	if err != nil {
 		t.Fatal(err)
@@ -177,5 +178,7 @@ func TestSubsetsOfRealCatalogsInstall(t *testing.T) {
 			}
 		}
 	}
-	t.Log(withDependencies, "installs brought dependencies")
+	if withDependencies == 0 {
+		t.Error("no install brought a dependency")
+	}
 }

@@ -1,7 +1,6 @@
 package fbc
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -17,7 +16,6 @@ import (
 
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/finding"
-	"github.com/davit/davit/internal/manifest"
 )
 
 // ErrNoSchema is what a Visitor returns for a document that is no catalog object.
@@ -39,23 +37,29 @@ type Visitor func(Document) error
 // Walk visits the documents of the files that Load reads, several files at a
 // time and each in its order. It returns what could not be read.
 func Walk(ctx context.Context, dir string, visit Visitor) ([]catalog.Problem, error) {
-	return walkDocuments(ctx, dir, unwrap, visit)
+	return walkDocuments(ctx, dir, splitWhole, visit)
 }
 
 // Skim is Walk for a reader in a hurry. Where it can, it leaves the value of
 // olm.csv.metadata unparsed, which is most of a catalog, and gives null for it.
 func Skim(ctx context.Context, dir string, visit Visitor) ([]catalog.Problem, error) {
-	return walkDocuments(ctx, dir, unwrapAbridged, visit)
+	return walkDocuments(ctx, dir, splitAbridged, visit)
 }
 
 // Split is Walk for one file.
 func Split(name string, r io.Reader, visit Visitor) ([]catalog.Problem, error) {
 	s := &splitter{name: name, visit: visit}
-	err := split(io.LimitReader(r, defaultLimits.content), unwrap, s.document)
+	bounded := &io.LimitedReader{R: r, N: defaultLimits.content}
+	err := splitWhole(bounded, s.document)
+	if bounded.N == 0 {
+		return nil, overLimit("%d MiB of content", defaultLimits.content>>20)
+	}
 	return s.problems(), err
 }
 
-func walkDocuments(ctx context.Context, dir string, unwrap unwrapper, visit Visitor) ([]catalog.Problem, error) {
+func splitWhole(r io.Reader, visit func(document) error) error { return split(r, unwrap, visit) }
+
+func walkDocuments(ctx context.Context, dir string, split func(io.Reader, func(document) error) error, visit Visitor) ([]catalog.Problem, error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return nil, err
@@ -73,7 +77,7 @@ func walkDocuments(ctx context.Context, dir string, unwrap unwrapper, visit Visi
 	for _, f := range files {
 		group.Go(func() error {
 			s := &splitter{name: f.name, visit: visit}
-			_, err := digest(ctx, root, f, func(r io.Reader) error { return split(r, unwrap, s.document) })
+			_, err := digest(ctx, root, f, func(r io.Reader) error { return split(r, s.document) })
 			found := s.problems()
 			if err != nil {
 				found = append(found, catalog.Problem{Package: packageOf(f.name, nil), Finding: unreadable(f.name, err)})
@@ -115,7 +119,7 @@ func (s *splitter) document(doc document) error {
 		s.objects++
 		s.fatal = err
 	case !doc.unwrapped:
-		return unwrap(doc.json, s.document)
+		return unwrap(d.Text, s.document)
 	default:
 		s.fault(fmt.Errorf("document %d %w", s.objects+s.faults+1, err))
 	}
@@ -138,40 +142,4 @@ func (s *splitter) problems() []catalog.Problem {
 		problems = append(problems, catalog.Problem{Finding: finding.New(finding.CatalogFileInvalid, s.name, "%v", err)})
 	}
 	return problems
-}
-
-// unwrapAbridged parses the whole text unless the cut has left exactly what it should.
-func unwrapAbridged(text []byte, visit func(document) error) error {
-	const emptied = `{"type":"` + catalog.PropertyCSVMetadata + `","value":null}`
-	if short := abridge(text); short != nil && len(text) <= manifest.MaxSize {
-		if docs, err := manifest.Documents(short); err == nil && len(docs) == 1 && bytes.Contains(docs[0], []byte(emptied)) {
-			return visit(document{json: docs[0], unwrapped: true, whole: text})
-		}
-	}
-	return unwrap(text, visit)
-}
-
-// abridge cuts the value of olm.csv.metadata out of block YAML as opm writes it.
-// It returns nil for any other text.
-func abridge(text []byte) []byte {
-	const item = "- type: " + catalog.PropertyCSVMetadata
-	at := bytes.Index(text, []byte(item))
-	if at < 0 {
-		return nil
-	}
-	indent := text[bytes.LastIndexByte(text[:at], '\n')+1 : at]
-	tail, rest, _ := bytes.Cut(text[at+len(item):], newline)
-	key, rest, _ := bytes.Cut(rest, newline)
-	if len(bytes.Trim(indent, " "))+len(bytes.TrimSpace(tail)) > 0 || string(bytes.TrimRight(key, " \r")) != string(indent)+"  value:" {
-		return nil
-	}
-	start := len(text) - len(rest)
-	deeper := []byte(string(indent) + "   ")
-	for line := range bytes.Lines(rest) {
-		if !bytes.HasPrefix(line, deeper) && len(bytes.TrimSpace(line)) > 0 {
-			break
-		}
-		rest = rest[len(line):]
-	}
-	return slices.Concat(text[:start], rest)
 }

@@ -29,7 +29,13 @@ const (
 	AnnotationMove = Prefix + "move"
 	// AnnotationPaused, set to "true", stops upgrades and healing.
 	AnnotationPaused = Prefix + "paused"
+	// AnnotationHeldAt names a CSV, or is NothingInstalled. While that is what is
+	// installed, plans need approval. A takeover sets it, and the manager removes it.
+	AnnotationHeldAt = Prefix + "held-at"
 )
+
+// NothingInstalled is the value of AnnotationHeldAt for a first install. No CSV can have that name.
+const NothingInstalled = "None"
 
 // The values of AnnotationRollback.
 const (

@@ -15,7 +15,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -63,8 +62,7 @@ func (w Writer) apply(ctx context.Context, object client.Object) (client.Object,
 		return nil, err
 	}
 	if len(body) <= maxApplied {
-		patch, result := client.RawPatch(types.ApplyPatchType, body), blank(object)
-		err := w.clientFor(object).Patch(ctx, result, patch, client.FieldOwner(FieldManager), client.ForceOwnership)
+		result, err := w.serverSide(ctx, object, body)
 		// An account that was set up for OLM may create and update, but need not patch.
 		if !cannotMerge(err) && (account(ctx) == "" || !apierrors.IsForbidden(err)) {
 			return result, err

@@ -51,6 +51,8 @@ func (r Rotation) Due() time.Time {
 // Situation is what a rotation depends on.
 type Situation struct {
 	Hosts []string
+	// Spare are more names for a new certificate. One that lacks them is kept.
+	Spare []string
 	Now   time.Time
 	// Requested asks for a rotation before its time.
 	Requested bool
@@ -107,7 +109,7 @@ func newServing(in Situation) (Serving, error) {
 	if err != nil {
 		return Serving{}, err
 	}
-	pair, err := ca.Sign(in.Hosts, in.Now, lifetime)
+	pair, err := ca.Sign(slices.Concat(in.Hosts, in.Spare), in.Now, lifetime)
 	return Serving{Pair: pair, CA: ca.Cert}, err
 }
 

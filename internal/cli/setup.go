@@ -18,6 +18,8 @@ type setup struct {
 	// found is the davit that the cluster has, or nil.
 	found   *deployed
 	objects []*unstructured.Unstructured
+
+	succession
 }
 
 // step is part of a command. Every step can be repeated.
@@ -33,10 +35,10 @@ func runSteps(ctx context.Context, steps ...step) error {
 }
 
 func (s *setup) run(ctx context.Context) error {
-	if err := runSteps(ctx, s.findEarlier, s.startValues, s.render, s.check, s.describe); err != nil || s.dryRun {
+	if err := runSteps(ctx, s.findEarlier, s.findOLM, s.startValues, s.render, s.renderTakeover, s.check, s.describe, s.describeTakeover); err != nil || s.dryRun {
 		return err
 	}
-	return runSteps(ctx, s.agree, s.apply, s.prune, s.awaitManager)
+	return runSteps(ctx, s.agree, s.apply, s.prune, s.takeOver, s.awaitManager)
 }
 
 func (s *setup) agree(ctx context.Context) error { return s.confirm(ctx, "Go on?") }
@@ -46,9 +48,12 @@ func (a *app) setupCommand() *cobra.Command {
 	s := &setup{app: a}
 	cmd := &cobra.Command{
 		Use:   "setup",
-		Short: "Put davit on a cluster, or upgrade it",
+		Short: "Put davit on a cluster, take over from OLM, or upgrade davit",
 		Long: `Setup runs davit-manager in the cluster, as cluster-admin, and waits until it
 serves. It installs the objects of davit's Helm chart, and takes its values.
+
+Where OLM runs, setup shows what it will change, has the manager read every
+catalog, and only then stops OLM. No operator restarts, and no plan is approved.
 
 Run it again to upgrade davit or to change a setting. Settings that you do not
 give again stay as they are, and a flag that can be repeated replaces its list.`,
@@ -72,6 +77,7 @@ give again stay as they are, and a flag that can be repeated replaces its list.`
 	cmd.Flags().BoolVar(&a.noWait, "no-wait", false, "return without waiting for the manager")
 	cmd.Flags().BoolVar(&a.dryRun, "dry-run", false, "check and show what would be done, and change nothing")
 	cmd.Flags().BoolVar(&export, "export", false, "print the objects as YAML; this needs no cluster")
+	cmd.Flags().StringArrayVar(&s.ignored, "ignore-catalog", nil, "stop OLM even if davit cannot read the CatalogSource `NAMESPACE/NAME`; may be repeated")
 	cmd.MarkFlagsMutuallyExclusive("export", "dry-run")
 	return cmd
 }

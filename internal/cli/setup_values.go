@@ -93,6 +93,7 @@ func (s *setup) suitCluster(ctx context.Context) error {
 	if okd {
 		v.GlobalNamespace, v.Defaults.OperatorsNamespace = "openshift-marketplace", "openshift-operators"
 	}
+	s.suitOLM()
 	// A cluster that has had OLM or davit has the defaults that its administrator wants.
 	used, err := s.serves(ctx, v1alpha1.SchemeGroupVersion)
 	if used {

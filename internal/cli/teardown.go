@@ -20,13 +20,15 @@ import (
 type teardown struct {
 	*app
 	deployed
+
+	handBack, olmRuns bool
 }
 
 func (t *teardown) run(ctx context.Context) error {
-	if err := runSteps(ctx, t.find, t.describe); err != nil || t.dryRun {
+	if err := runSteps(ctx, t.find, t.describe, t.describeHandBack); err != nil || t.dryRun {
 		return err
 	}
-	return runSteps(ctx, t.agree, t.stopManager, t.unregister, t.removeObjects, t.conclude)
+	return runSteps(ctx, t.agree, t.stopManager, t.unregister, t.giveBack, t.removeTakeover, t.removeObjects, t.conclude)
 }
 
 func (a *app) teardownCommand() *cobra.Command {
@@ -36,15 +38,20 @@ func (a *app) teardownCommand() *cobra.Command {
 		Short: "Remove davit from a cluster, and leave its operators running",
 		Long: `Teardown removes the manager and its APIs. It keeps CRDs, namespaces,
 OperatorGroups, catalogs, Subscriptions and operators, and the records with
-which a later setup carries on.`,
+which a later setup carries on.
+
+With --hand-back it also leaves them as OLM expects them, and starts the OLM
+that setup stopped.`,
 		Example: `  davit teardown --dry-run
-  davit teardown`,
+  davit teardown
+  davit teardown --hand-back`,
 		Args:              arguments(),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              a.connected(func(ctx context.Context, _ []string) error { return t.run(ctx) }),
 	}
 	a.namespaceFlag(cmd, "namespace of the manager (default: where it is, or "+chart.DefaultNamespace+")")
 	a.yesFlag(cmd)
+	cmd.Flags().BoolVar(&t.handBack, "hand-back", false, "give the cluster back to OLM")
 	cmd.Flags().BoolVar(&a.dryRun, "dry-run", false, "show what would be done, and change nothing")
 	return cmd
 }
@@ -123,7 +130,14 @@ func (t *teardown) removeObjects(ctx context.Context) error {
 }
 
 func (t *teardown) conclude(context.Context) error {
-	t.say("davit is removed. Operators run on, but davit no longer upgrades or heals them, renews their certificates, or lets their CSVs be deleted.")
+	switch {
+	case t.olmRuns:
+		t.say("davit is removed, and the cluster is OLM's.")
+	case t.handBack:
+		t.say("davit is removed. This cluster has no OLM to start: apply the manifests of an OLM release, and it carries on.")
+	default:
+		t.say("davit is removed. Operators run on, but davit no longer upgrades or heals them, renews their certificates, or lets their CSVs be deleted.")
+	}
 	if t.helmRelease != "" {
 		t.say("Helm still lists it: run `helm -n %s uninstall %s`.", t.home, t.helmRelease)
 	}

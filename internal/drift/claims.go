@@ -1,6 +1,7 @@
 package drift
 
 import (
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,12 +17,12 @@ type claim struct {
 
 type claims []claim
 
-// claimsOf returns those of all managers but one.
-func claimsOf(live metav1.Object, except string) claims {
+// claimsOf returns those of all managers but some.
+func claimsOf(live metav1.Object, except []string) claims {
 	var out claims
 	for _, entry := range live.GetManagedFields() {
 		c := claim{manager: entry.Manager}
-		if entry.Manager != except && entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &c.fields) == nil && len(c.fields) > 0 {
+		if !slices.Contains(except, entry.Manager) && entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &c.fields) == nil && len(c.fields) > 0 {
 			out = append(out, c)
 		}
 	}

@@ -21,14 +21,14 @@ type object = map[string]any
 // restartedAt is how kubectl rollout restart works. It changes nothing that runs.
 const restartedAt = "kubectl.kubernetes.io/restartedAt"
 
-// Deployment names the fields in which live differs from the spec that writer
+// Deployment names the fields in which live differs from the spec that writers
 // gave it, or returns nil. It quotes no value, since one may be a secret.
 //
 // A field that is set or changed counts only if the managed fields of live give
 // it to someone else. The API server and its admission plugins own none.
-func Deployment(live, desired *appsv1.Deployment, writer string) *finding.Finding {
+func Deployment(live, desired *appsv1.Deployment, writers ...string) *finding.Finding {
 	c := comparison{editors: sets.New[string]()}
-	c.objects("spec", encode(&desired.Spec), encode(&live.Spec), claimsOf(live, writer).field("spec"))
+	c.objects("spec", encode(&desired.Spec), encode(&live.Spec), claimsOf(live, writers).field("spec"))
 	if len(c.fields) == 0 {
 		return nil
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/davit/davit/internal/chart"
 	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/controller/heal"
+	"github.com/davit/davit/internal/controller/succession"
 	"github.com/davit/davit/internal/metrics"
 	"github.com/davit/davit/internal/registry"
 	"github.com/davit/davit/internal/source"
@@ -90,6 +91,10 @@ func Run(ctx context.Context, cfg *rest.Config, o Options) error {
 	if err != nil {
 		return err
 	}
+	guard := &succession.Guard{Direct: direct, Namespace: o.Namespace, GlobalNamespace: o.GlobalNamespace, Service: chart.Service, Log: o.Log}
+	if err := guard.Admit(ctx); err != nil {
+		return err
+	}
 	if err := cluster.Bootstrap(ctx, direct, o.Namespace, o.GlobalNamespace); err != nil {
 		return err
 	}
@@ -115,10 +120,10 @@ func Run(ctx context.Context, cfg *rest.Config, o Options) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(addDirectorySources(ctx, direct, o), setup(ctx, mgr, direct, open, o)); err != nil {
+	if err := errors.Join(addDirectorySources(ctx, direct, o), setup(ctx, mgr, guard, open, o)); err != nil {
 		return err
 	}
-	return mgr.Start(ctx)
+	return guard.Yield(ctx, mgr.Start(ctx))
 }
 
 // parts are what the controllers share.
@@ -137,7 +142,12 @@ type parts struct {
 	notices        heal.Notices
 }
 
-func setup(ctx context.Context, mgr manager.Manager, direct client.Client, open endpoints, o Options) error {
+func setup(ctx context.Context, mgr manager.Manager, guard *succession.Guard, open endpoints, o Options) error {
+	direct, sources := guard.Direct, &source.Set{}
+	mgr, err := guard.Setup(mgr, sources)
+	if err != nil {
+		return err
+	}
 	discoverer, err := discovery.NewDiscoveryClientForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return err
@@ -147,7 +157,7 @@ func setup(ctx context.Context, mgr manager.Manager, direct client.Client, open 
 		Options: o, mgr: mgr, cached: cached, direct: direct,
 		events:     mgr.GetEventRecorder(apply.FieldManager),
 		counters:   metrics.NewCounters(),
-		sources:    &source.Set{},
+		sources:    sources,
 		registries: registries(o.Registries, discoverer.RESTClient()),
 		writer:     apply.Writer{Cached: cached, Direct: direct},
 		store:      &store.Store{Namespace: o.Namespace, Cached: cached, Direct: direct},

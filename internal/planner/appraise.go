@@ -203,7 +203,7 @@ func (r *round) approval(unit resolve.Unit) v1alpha1.Approval {
 		return v1alpha1.ApprovalAutomatic
 	}
 	for _, name := range unit.Subscriptions {
-		if r.Verdicts[name].Subscription.GetInstallPlanApproval() == v1alpha1.ApprovalManual {
+		if r.Verdicts[name].manual() {
 			return v1alpha1.ApprovalManual
 		}
 	}

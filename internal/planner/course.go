@@ -138,7 +138,7 @@ func (v *Verdict) refusedRollback() *finding.Finding {
 func (v *Verdict) approvedAhead(p *plan.Plan) bool {
 	item := p.Item(v.Subscription.Spec.Package)
 	switch {
-	case v.Subscription.GetInstallPlanApproval() != v1alpha1.ApprovalManual:
+	case !v.manual():
 		return true
 	case v.policy.Approve == nil:
 		return false

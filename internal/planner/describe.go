@@ -157,7 +157,7 @@ func (p *Planner) parts(ctx context.Context, op *installed.Operator, pkg string,
 	group.Namespace = op.CSV.Namespace
 	var items inventory.Inventory
 	for _, csv := range op.All() {
-		of, err := p.inventoryOf(ctx, csv, group, nil)
+		of, err := p.liveInventory(ctx, csv, group, nil)
 		if err != nil {
 			return nil, err
 		}

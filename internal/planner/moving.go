@@ -3,8 +3,6 @@ package planner
 import (
 	"slices"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/resolve"
@@ -55,7 +53,7 @@ func (r *round) moving(v *Verdict) bool {
 		return v.Plan.State() == plan.Running && !v.Plan.Failed()
 	case v.Offer != nil:
 		return v.Offer.Approved
-	case v.Paused(), v.Subscription.GetInstallPlanApproval() == v1alpha1.ApprovalManual:
+	case v.Paused(), v.manual():
 		return false
 	case v.Awaits != nil:
 		return !v.Awaits.Fetching.IsZero()

@@ -137,7 +137,7 @@ func (r *round) changes(ctx context.Context, offer *Offer, manifests bool) ([]ca
 		var previous inventory.Inventory
 		if op := r.state.Operators.Find(item.From); op != nil {
 			var err error
-			if previous, err = r.inventoryOf(ctx, op.CSV, r.group, config); err != nil {
+			if previous, err = r.liveInventory(ctx, op.CSV, r.group, config); err != nil {
 				return nil, err
 			}
 		}

@@ -251,7 +251,7 @@ func (r *round) deletedCSV(v *Verdict) *finding.Finding {
 	deleted := func(csv string) *finding.Finding {
 		return finding.New(finding.CSVDeleted, finding.Ref(v1alpha1.ClusterServiceVersionKind, sub.Namespace, csv), "was deleted")
 	}
-	if v.Operator == nil && sub.Status.InstallPlanRef == nil && sub.Status.InstalledCSV != "" {
+	if v.Operator == nil && (sub.Status.InstallPlanRef == nil || r.state.Inherited(sub)) && sub.Status.InstalledCSV != "" {
 		return deleted(sub.Status.InstalledCSV).WithRemedy("delete the Subscription to finish uninstalling, and create it anew to install again")
 	}
 	offered := r.state.Referred(sub)

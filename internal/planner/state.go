@@ -21,6 +21,7 @@ import (
 	"github.com/davit/davit/internal/installed"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/source"
+	"github.com/davit/davit/internal/takeover"
 	"github.com/davit/davit/internal/tenancy"
 )
 
@@ -49,6 +50,9 @@ type State struct {
 	// Providers are the groups of the cluster that hold an API.
 	Providers []tenancy.Group
 	Now       time.Time
+
+	// inherited are the plans that OLM completed.
+	inherited []types.UID
 }
 
 // Offered is a plan and its InstallPlan.
@@ -96,6 +100,8 @@ func (p *Planner) Observe(ctx context.Context, namespace string) (*State, error)
 		s.Generation = max(s.Generation, ip.Spec.Generation)
 		if content, invalid := plan.Read(ip); invalid == nil && ip.DeletionTimestamp == nil {
 			s.Plans = append(s.Plans, &Offered{Plan: content, Object: ip})
+		} else if takeover.MadeByOLM(ip) && plan.StateOf(ip) == plan.Complete {
+			s.inherited = append(s.inherited, ip.UID)
 		}
 	}
 	slices.SortFunc(s.Plans, func(a, b *Offered) int {

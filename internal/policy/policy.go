@@ -9,6 +9,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/finding"
@@ -25,6 +26,7 @@ type Policy struct {
 	Rollback bool
 	Deadline time.Duration
 	Paused   bool
+	HeldAt   string
 }
 
 var readers = map[string]func(p *Policy, value string) error{
@@ -47,6 +49,13 @@ var readers = map[string]func(p *Policy, value string) error{
 	davit.AnnotationPaused: func(p *Policy, value string) (err error) {
 		p.Paused, err = either(value, "true", "false")
 		return err
+	},
+	davit.AnnotationHeldAt: func(p *Policy, value string) error {
+		if value != davit.NothingInstalled && len(validation.IsDNS1123Subdomain(value)) > 0 {
+			return errors.New("it must be the name of a CSV, or " + davit.NothingInstalled)
+		}
+		p.HeldAt = value
+		return nil
 	},
 	davit.AnnotationProgressDeadline: func(p *Policy, value string) error {
 		deadline, err := time.ParseDuration(value)

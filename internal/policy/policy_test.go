@@ -85,7 +85,7 @@ func TestEveryFaultIsNamed(t *testing.T) {
 		"davit.dev/rollback":          {"true", "Automatic"},
 		"davit.dev/paused":            {"yes"},
 		"davit.dev/progress-deadline": {"5", "-1m", "0s"},
-		"davit.dev/versions":           {"1.0.0"},
+		"davit.dev/versions":          {"1.0.0"},
 	} {
 		for _, value := range values {
 			_, fault := read(key, value)

@@ -34,7 +34,7 @@ func (s Server) Callers(in Setting) []Resource {
 		// A name that is known beforehand cannot be created twice.
 		meta := labelled(s.csv, w.GenerateName+"-"+strings.ToLower(hash(s.csv.Namespace, s.csv.Name)[:10]))
 		meta.Labels[LabelWebhookName] = cutLabel(w.GenerateName)
-		meta.Labels[LabelWebhookHash] = hash(w, selector)
+		meta.Labels[LabelWebhookHash] = ownHash + hash(w, selector)
 		switch version := admissionv1.SchemeGroupVersion.String(); w.Type {
 		case v1alpha1.ValidatingAdmissionWebhook:
 			out = append(out, &admissionv1.ValidatingWebhookConfiguration{

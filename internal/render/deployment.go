@@ -42,7 +42,7 @@ func Deployments(csv *v1alpha1.ClusterServiceVersion, in Setting) []*appsv1.Depl
 			c.Env = replaceOrAppend(c.Env, env, envName)
 		}
 		addLabels(d, declared.Label, OwnerLabels(csv))
-		d.Labels[LabelDeploymentHash] = hash(d.Spec, d.Labels, d.Annotations)
+		d.Labels[LabelDeploymentHash] = ownHash + hash(d.Spec, d.Labels, d.Annotations)
 		addLabels(d, ComponentLabels(csv)) // These come and go without a new install.
 		out = append(out, d)
 	}
@@ -64,12 +64,17 @@ func (in Setting) proxy() []corev1.EnvVar {
 func updateDeployment(live, desired *appsv1.Deployment) *appsv1.Deployment {
 	owner := desired.OwnerReferences[0]
 	owned := slices.ContainsFunc(live.OwnerReferences, func(r metav1.OwnerReference) bool { return r.UID == owner.UID })
-	if owned && live.Labels[LabelDeploymentHash] == desired.Labels[LabelDeploymentHash] && live.Labels[LabelManaged] == "true" {
+	if owned && Current(live, desired, LabelDeploymentHash) && live.Labels[LabelManaged] == "true" {
 		return nil
 	}
 	next := live.DeepCopy()
-	next.Spec = desired.Spec
 	next.Labels = merged(live.Labels, desired.Labels)
+	if owned && inheritable(live, desired) {
+		settleHash(next, live, desired, LabelDeploymentHash)
+		return next
+	}
+	delete(next.Labels, LabelInherited)
+	next.Spec = desired.Spec
 	for key := range strings.SplitSeq(live.Annotations[annotationFromConfig], ",") {
 		delete(next.Annotations, key)
 	}

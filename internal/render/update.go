@@ -23,7 +23,7 @@ func Update(live, desired Resource) Resource {
 	}
 	next := Adopt(live, desired)
 	// A webhook may be edited, as some operators do to their own, until its definition changes.
-	redefined := live.GetLabels()[LabelWebhookHash] != desired.GetLabels()[LabelWebhookHash]
+	redefined := !settleHash(next, live, desired, LabelWebhookHash)
 	switch d := desired.(type) {
 	case *corev1.Service:
 		updateService(next.(*corev1.Service), d)

@@ -1,5 +1,5 @@
-// Package gather reads the facts that package diagnose judges. It only gets and
-// lists. What it cannot read it notes, and does without.
+// Package gather reads the facts that package diagnose judges. It changes
+// nothing. What it cannot read it notes, and does without.
 package gather
 
 import (

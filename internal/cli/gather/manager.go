@@ -16,10 +16,8 @@ import (
 	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/cli/kube"
 	"github.com/davit/davit/internal/diagnose"
+	"github.com/davit/davit/internal/takeover"
 )
-
-// olmControllers selects OLM's two Deployments, upstream and on OpenShift.
-const olmControllers = "app in (olm-operator, catalog-operator)"
 
 // readManager tells davit from OLM. davit's API decides where it answers.
 // Otherwise davit's conditions count, unless OLM has been started again.
@@ -30,7 +28,7 @@ func (r *reader) readManager(ctx context.Context) {
 		return
 	}
 	// Few may list these, and they only add to the picture.
-	controllers, _ := r.deployments().List(ctx, kube.Query{Labels: olmControllers})
+	controllers, _ := r.deployments().List(ctx, kube.Query{Labels: takeover.Selector})
 	olmWanted := slices.ContainsFunc(controllers, func(d *appsv1.Deployment) bool { return ptr.Deref(d.Spec.Replicas, 1) > 0 })
 	registered := apierrors.IsServiceUnavailable(err)
 	switch {

@@ -66,9 +66,15 @@ func (c *Controller) claimedAPIService(ctx context.Context, s *surroundings) (*f
 // keepCallers updates the callers that exist, and creates those whose
 // server has pods according to r. It returns all that are wanted, and whether all exist.
 func (c *Controller) keepCallers(ctx context.Context, csv *v1alpha1.ClusterServiceVersion, in render.Setting, r *rollout) (wanted []render.Resource, complete bool, _ error) {
+	existing, err := c.labelled(ctx, client.ObjectKeyFromObject(csv), callerKinds())
+	if err != nil {
+		return nil, false, err
+	}
 	complete = true
 	for _, server := range render.Servers(csv) {
-		for _, desired := range server.Callers(in) {
+		callers := server.Callers(in)
+		render.InheritNames(callers, existing)
+		for _, desired := range callers {
 			wanted = append(wanted, desired)
 			// A webhook for pods would refuse the very pod that is to answer it.
 			early, read := !r.withPods[server.Deployment], c.uncached

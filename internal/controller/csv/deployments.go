@@ -61,6 +61,7 @@ func (c *Controller) keepDeployments(ctx context.Context, csv *v1alpha1.ClusterS
 		if err != nil {
 			return nil, err
 		}
+		written = written && !render.Inherited(live) // That took only a label.
 		if old, existed := before.(*appsv1.Deployment); existed && written {
 			was := old.Spec.Template.Annotations[render.AnnotationCAHash]
 			r.rotated = r.rotated || was != "" && was != desired.Spec.Template.Annotations[render.AnnotationCAHash]

@@ -64,7 +64,11 @@ func (c *Controller) promote(ctx context.Context, s *surroundings) error {
 		}
 		desired = render.Promoted(s.csv, reach, permissions)
 	}
-	if err := c.keep(apply.As(ctx, s.group), desired...); err != nil {
+	inherited, err := c.inheritPromoted(ctx, s.csv, desired)
+	if err != nil {
+		return err
+	}
+	if err := c.keep(apply.As(ctx, s.group), without(desired, inherited)...); err != nil {
 		return err
 	}
 	promoted, err := c.promoted(ctx, s.csv)
@@ -72,6 +76,27 @@ func (c *Controller) promote(ctx context.Context, s *surroundings) error {
 		return err
 	}
 	return c.remove(ctx, without(promoted, desired))
+}
+
+// inheritPromoted renames desired to what OLM promoted, and marks that so that it
+// can be withdrawn. This grants nothing, so a scoped account need not be able to do it.
+func (c *Controller) inheritPromoted(ctx context.Context, csv *v1alpha1.ClusterServiceVersion, desired []render.Resource) ([]render.Resource, error) {
+	existing, err := c.labelled(ctx, client.ObjectKeyFromObject(csv), rbacKinds())
+	if err != nil {
+		return nil, err
+	}
+	inherited := render.InheritNames(desired, existing)
+	for _, live := range inherited {
+		if live.GetLabels()[render.LabelPromoted] != "" {
+			continue
+		}
+		next := live.DeepCopyObject().(client.Object)
+		next.GetLabels()[render.LabelPromoted] = "true"
+		if err := c.Cached.Update(ctx, next, client.FieldOwner(apply.FieldManager)); err != nil {
+			return nil, err
+		}
+	}
+	return inherited, nil
 }
 
 // withdraw deletes the CSV's promoted roles and bindings, but for those that stay.

@@ -52,7 +52,9 @@ func (c *Controller) keepCertificate(ctx context.Context, s *surroundings, serve
 		rotation = render.Rotation(live.(*corev1.Secret))
 	}
 	asked := s.csv.Status.CertsRotateAt
-	in := certificate.Situation{Hosts: server.Hosts(), Now: s.now.Time, Requested: asked != nil && !asked.After(s.now.Time)}
+	// The API server needs none but the first two, and a certificate from OLM may have no more.
+	hosts := server.Hosts()
+	in := certificate.Situation{Hosts: hosts[:2], Spare: hosts[2:], Now: s.now.Time, Requested: asked != nil && !asked.After(s.now.Time)}
 	if in.Trusted, err = c.trusted(ctx, s, server, callers); err != nil {
 		return rotation, 0, err
 	}

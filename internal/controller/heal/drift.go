@@ -13,6 +13,7 @@ import (
 	"github.com/davit/davit/internal/drift"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
+	"github.com/davit/davit/internal/takeover"
 )
 
 // edits are those that one generation of a Deployment has.
@@ -50,8 +51,8 @@ func (h *Healer) edits(ctx context.Context, desired *appsv1.Deployment, known ed
 		return known, nil
 	}
 	// The cache has no managed fields.
-	if err := h.Writer.Direct.Get(ctx, keyOf(desired), &live); err != nil || live.Labels[render.LabelDeploymentHash] != desired.Labels[render.LabelDeploymentHash] {
+	if err := h.Writer.Direct.Get(ctx, keyOf(desired), &live); err != nil || !render.Current(&live, desired, render.LabelDeploymentHash) {
 		return edits{}, err
 	}
-	return edits{live.UID, live.Generation, drift.Deployment(&live, desired, apply.FieldManager)}, nil
+	return edits{live.UID, live.Generation, drift.Deployment(&live, desired, apply.FieldManager, takeover.CSVFieldManager)}, nil
 }

@@ -167,6 +167,9 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		// Once a plan is abandoned the decision is out of date, and the deletions bring on the next.
 		return wake.Result(0, err)
 	}
+	if dropped, err := c.dropSpentHolds(ctx, state, decision); dropped || err != nil {
+		return wake.Result(0, err)
+	}
 	offerErr := c.offer(ctx, state, decision)
 	for _, v := range decision.Verdicts {
 		if v.Blocked != nil && v.Blocked.Code == finding.PlanNotCreated && !apply.Passing(offerErr) {

@@ -13,6 +13,7 @@ import (
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/planner"
 	"github.com/davit/davit/internal/resolve"
+	"github.com/davit/davit/internal/takeover"
 )
 
 type (
@@ -156,7 +157,9 @@ func (r *report) approvalMessage() string {
 	}
 	slices.Sort(manual)
 	f := finding.New("", "", "InstallPlan %s for %s awaits approval", r.Plan.Object.Name, finding.List(r.Plan.CSVs()))
-	if len(manual) > 0 && !slices.Contains(manual, r.Subscription.Name) {
+	if r.HeldOver() {
+		f.Message += " this once, because OLM was holding this namespace back when davit took over"
+	} else if len(manual) > 0 && !slices.Contains(manual, r.Subscription.Name) {
 		f.Message += ", because a dependency ties this Subscription to the Manual Subscription " + finding.List(manual)
 	}
 	return f.WithRemedy("run davit approve %s -n %s, or set the plan's spec.approved", r.Subscription.Spec.Package, r.Subscription.Namespace).Error()
@@ -234,7 +237,14 @@ func (r *report) referToPlan(status *v1alpha1.SubscriptionStatus) []condition {
 		}
 		status.Install, status.InstallPlanGeneration = v1alpha1.NewInstallPlanReference(status.InstallPlanRef), ip.Spec.Generation
 	case r.Operator != nil && old.InstallPlanRef != nil && old.CurrentCSV == r.Operator.CSV.Name:
+		inherited := r.state.Inherited(r.Subscription)
+		if !inherited && !takeover.Observed(r.Subscription) {
+			return nil // The plan was OLM's, and is no loss.
+		}
 		status.InstallPlanRef, status.Install, status.InstallPlanGeneration = old.InstallPlanRef, old.Install, old.InstallPlanGeneration
+		if inherited {
+			return nil
+		}
 		return []condition{holds(v1alpha1.SubscriptionInstallPlanMissing, v1alpha1.ReferencedInstallPlanNotFound, "")}
 	}
 	return nil

@@ -17,7 +17,8 @@ func TestKind24_InstallsNeedNoPackageAPI(t *testing.T) {
 	w := host.OwnWorld(t, func(h *host.Host) { h.Options.Advertise = "127.0.0.2" }) // It listens on 127.0.0.1 alone.
 	n := w.Tenant(t)
 	rig.Await(n, "v1.packages.operators.coreos.com", func(api *apiregistrationv1.APIService) bool {
-		return helper.IsAPIServiceConditionFalse(api, apiregistrationv1.Available)
+		available := helper.GetAPIServiceConditionByType(api, apiregistrationv1.Available)
+		return available != nil && available.Status == apiregistrationv1.ConditionFalse
 	})
 	o := fixture.Operator{Package: "unlisted", Version: "1.0.0"}
 	fixture.WriteTree(t, w.Tree(), o)

@@ -14,10 +14,12 @@ import (
 	"testing"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"github.com/go-logr/logr"
 	"github.com/rogpeppe/go-internal/testscript"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
 
 	"github.com/davit/davit/internal/fixture"
@@ -40,6 +42,7 @@ func scriptCommands(t *testing.T, kubeconfig string) map[string]func(*testscript
 		t.Fatal(err)
 	}
 	config.QPS = -1
+	log.SetLogger(logr.Discard())
 	c, err := client.New(config, client.Options{})
 	if err != nil {
 		t.Fatal(err)

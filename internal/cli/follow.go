@@ -14,8 +14,8 @@ import (
 )
 
 // patience is how long a Blocked condition is doubted when a preview has just
-// said otherwise. Observed ties a status to the Subscription alone, so it can
-// be older than the OperatorGroup or the catalog.
+// said otherwise, or its cause may just have been removed. Observed ties a status
+// to the Subscription alone, so it can be older than the OperatorGroup or the catalog.
 const patience = 2 * time.Second
 
 // A goal is what a command waits for on one Subscription.
@@ -49,7 +49,7 @@ func (g *goal) judge(s status) (met bool, awaiting string, err error) {
 	switch {
 	case s.state == stateBlocked && s.ready && g.enough == g.sub.Status.InstalledCSV:
 		return true, "", nil
-	case s.state == stateBlocked && g.doubt && g.moving(),
+	case s.state == stateBlocked && g.doubt && (g.leave == nil || g.moving()),
 		s.state == stateBlocked && s.comingUp && s.plan == nil && g.enough == g.sub.Status.CurrentCSV:
 		return false, "", nil
 	case s.state == stateBlocked:

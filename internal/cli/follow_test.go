@@ -71,6 +71,7 @@ func TestJudge(t *testing.T) {
 		"blocked":                   {goal{sub: upgradeBlocked}, stateBlocked, "fails"},
 		"blocked past the target":   {goal{sub: upgradeBlocked, enough: "v1"}, stateBlocked, "met"},
 		"blocked, preview was fine": {goal{sub: upgradeBlocked, leave: new("v1"), doubt: true}, stateBlocked, "waits"},
+		"blocked, just awaited":     {goal{sub: upgradeBlocked, doubt: true}, stateBlocked, "waits"},
 		"blocked beyond doubt":      {goal{sub: upgradeBlocked, leave: new("v1")}, stateBlocked, "fails"},
 		"blocked after the hop":     {goal{sub: upgradeBlocked, leave: new("v0"), doubt: true}, stateBlocked, "fails"},
 		"status of an old catalog":  {goal{sub: running, leave: new("v1")}, stateRunning, "waits"},

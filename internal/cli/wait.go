@@ -11,8 +11,8 @@ func (a *app) waitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wait [PACKAGE...]",
 		Short: "Wait until operators run, or until it is clear why they will not",
-		Long: `Wait returns once the operators run and no upgrade is under way. It fails at
-once, with the cause, if one is blocked or its install needs approval.
+		Long: `Wait returns once the operators run and no upgrade is under way. It fails with
+the cause within seconds if one is blocked, or its install needs approval.
 
 With no PACKAGE it waits for every Subscription in the namespace.`,
 		Example: `  kubectl apply -f subscription.yaml && davit wait shop
@@ -31,7 +31,7 @@ func (a *app) wait(ctx context.Context, pkgs []string) error {
 	if err != nil {
 		return err
 	}
-	goals := collect(subs, func(sub *subscription) *goal { return &goal{sub: sub} })
+	goals := collect(subs, func(sub *subscription) *goal { return &goal{sub: sub, doubt: true} })
 	if err := a.follow(ctx, goals...); err != nil {
 		return err
 	}

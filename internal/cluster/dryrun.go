@@ -191,9 +191,12 @@ func words(err error) string {
 	if len(causes) == 0 {
 		return shortened(err.Error(), 1024)
 	}
-	texts := make([]string, len(causes))
-	for i, cause := range causes {
-		texts[i] = cause.Field + ": " + shortened(cause.Message, 400)
+	var texts []string
+	for _, cause := range causes {
+		// This one only says that there are others.
+		if len(causes) == 1 || !strings.Contains(cause.Message, "some validation rules were not checked") {
+			texts = append(texts, cause.Field+": "+shortened(cause.Message, 400))
+		}
 	}
 	return finding.List(texts)
 }

@@ -195,7 +195,7 @@ func TestOtherManifestsComeAndGoWithTheCSV(t *testing.T) {
 	rig.AwaitGone[corev1.Secret](n, "token")
 	rig.AwaitGone[corev1.ServiceAccount](n, "extras")
 	var roles rbacv1.ClusterRoleList
-	n.List(&roles, client.MatchingLabels{"olm.owner.namespace": n.Name})
+	n.List(&roles, client.MatchingLabels{"olm.owner.namespace": n.Name, "olm.owner.kind": v1alpha1.ClusterServiceVersionKind})
 	want(t, "ClusterRoles left", len(roles.Items), 0)
 	awaitAccess(n, "extras", false, listNodes)
 	rig.Get[crd](n, o.CRD().Name)

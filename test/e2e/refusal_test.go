@@ -71,7 +71,7 @@ func TestPreflightTellsEverythingAndWritesNothing(t *testing.T) {
 	}
 	n := shared.tenant(t, provider, o)
 	n.Subscribe("unfit")
-	sub := n.AwaitBlocked("unfit", finding.KubernetesTooOld, "6 problems", "fails a dry run", "9.1.0", "Job migrate", "ServiceMonitor", "Route", "requires unfit-db.v1.0.0", "webhook check.example.com")
+	sub := n.AwaitBlocked("unfit", finding.KubernetesTooOld, "5 problems", "fails a dry run", "9.1.0", "Job migrate", "ServiceMonitor", "Route", "requires unfit-db.v1.0.0", "webhook check.example.com")
 	want(t, "InstallPlanFailed", sub.Status.GetCondition(v1alpha1.SubscriptionInstallPlanFailed).Reason, "InstallCheckFailed")
 	wantOnlyStatus(n, provider, o)
 }

@@ -75,6 +75,8 @@ func (h *Host) StartManager() {
 		err := manager.Run(ctx, h.ManagerConfig, h.Options)
 		if ctx.Err() == nil {
 			fmt.Fprintln(os.Stderr, "the manager stopped:", err)
+		} else if errors.Is(err, context.Canceled) {
+			err = nil // It was stopped as it started.
 		}
 		done <- err
 	}()

@@ -50,7 +50,7 @@ func scriptCommands(t *testing.T, kubeconfig string) map[string]func(*testscript
 	s := scripts{t, c, kubeconfig}
 	return map[string]func(*testscript.TestScript, bool, []string){
 		"apply": s.apply, "bundle": s.bundle, "eventually": s.eventually,
-		"corpus": s.corpus, "remedy": remedy,
+		"corpus": s.corpus, "remedy": remedy, "follow": s.follow, "noise": noise,
 		"sample": s.sample, "validates": validates,
 		"exits": exits, "get": s.get, "impersonate": s.impersonate, "namespace": s.namespace, "push": s.push, "registry": emptyRegistry,
 	}
@@ -111,7 +111,7 @@ func (s scriptTB) Fatalf(format string, args ...any) { s.ts.Fatalf(format, args.
 
 // bundle DIR PACKAGE VERSION [KEY=VALUE...] adds an operator to a directory of bundles.
 func (s scripts) bundle(ts *testscript.TestScript, _ bool, args []string) {
-	o := fixture.Operator{Package: args[1], Version: args[2]}
+	o := fixture.Operator{Package: args[1], Version: args[2], Manifests: map[string]string{}}
 	annotations, ownOnly := map[string]string{}, false
 	for _, option := range args[3:] {
 		switch key, value, _ := strings.Cut(option, "="); key {
@@ -125,7 +125,7 @@ func (s scripts) bundle(ts *testscript.TestScript, _ bool, args []string) {
 			pkg, versions, _ := strings.Cut(value, " ")
 			o.Requires = map[string]string{pkg: versions}
 		case "manifest":
-			o.Manifests = map[string]string{value: ts.ReadFile(value)}
+			o.Manifests[value] = ts.ReadFile(value)
 		case "ownNamespaceOnly":
 			ownOnly = true
 		default:

@@ -66,8 +66,9 @@ func (s scripts) sample(ts *testscript.TestScript, _ bool, args []string) {
 	fixture.WriteFiles(scriptTB{s.t, ts}, ts.MkAbs("."), files)
 }
 
-// validates DIR runs the default validators of operator-framework/api on a bundle.
+// validates DIR runs davit bundle validate and the default validators of operator-framework/api on a bundle.
 func validates(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Check(ts.Exec("davit", "bundle", "validate", args[0]))
 	b, err := manifests.GetBundleFromDir(ts.MkAbs(args[0]))
 	ts.Check(err)
 	results := validation.DefaultBundleValidators.Validate(b.ObjectsToValidate()...)

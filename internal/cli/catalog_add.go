@@ -101,25 +101,10 @@ func (a *app) addCatalog(ctx context.Context, args []string, priority *int) erro
 	if err != nil {
 		return err
 	}
-	source, err := a.ensureCatalog(ctx, want, priority)
+	source, err := a.putCatalog(ctx, want, chunks, priority)
 	if err != nil {
 		return err
 	}
-	// The new chunks go in before the spec names them and the old go after, so
-	// that the spec never names what is not there.
-	stale, err := a.uploadChunks(ctx, source, chunks)
-	if err != nil {
-		return err
-	}
-	if source, err = a.repoint(ctx, source, want, priority); err != nil {
-		return err
-	}
-	for _, chunk := range stale {
-		if err := a.client.ConfigMaps.Delete(ctx, chunk); err != nil && !apierrors.IsNotFound(err) {
-			return err
-		}
-	}
-
 	s := summarizeCatalog(source)
 	if !a.noWait {
 		if s, err = a.awaitCatalog(ctx, source); err != nil {
@@ -134,6 +119,29 @@ func (a *app) addCatalog(ctx context.Context, args []string, priority *int) erro
 			p.line("Catalog %s/%s is added. See whether it loads with `davit catalog list -n %s`.", s.Namespace, s.Name, s.Namespace)
 		}
 	})
+}
+
+// putCatalog makes the source of want's name have its content.
+func (a *app) putCatalog(ctx context.Context, want *v1alpha1.CatalogSource, chunks []*corev1.ConfigMap, priority *int) (*v1alpha1.CatalogSource, error) {
+	source, err := a.ensureCatalog(ctx, want, priority)
+	if err != nil {
+		return nil, err
+	}
+	// The new chunks go in before the spec names them and the old go after, so
+	// that the spec never names what is not there.
+	stale, err := a.uploadChunks(ctx, source, chunks)
+	if err != nil {
+		return nil, err
+	}
+	if source, err = a.repoint(ctx, source, want, priority); err != nil {
+		return nil, err
+	}
+	for _, chunk := range stale {
+		if err := a.client.ConfigMaps.Delete(ctx, chunk); err != nil && !apierrors.IsNotFound(err) {
+			return nil, err
+		}
+	}
+	return source, nil
 }
 
 // ensureCatalog returns the source of want's name. A new one is created at

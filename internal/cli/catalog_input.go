@@ -67,7 +67,7 @@ func (t *catalogTool) admit(problems []catalog.Problem) error {
 		WithRemedy("pass --skip-broken to go on without what is broken")
 }
 
-// idleFlag is a flag of opm that has nothing left to do.
+// idleFlag is a flag of opm or operator-sdk that has nothing left to do.
 type idleFlag struct {
 	name, shorthand, why string
 	isSwitch             bool
@@ -76,17 +76,14 @@ type idleFlag struct {
 // acceptIdleFlags keeps the command lines that have them working, and says why they do nothing.
 func (a *app) acceptIdleFlags(cmd *cobra.Command, idle ...idleFlag) {
 	for _, f := range idle {
-		if f.isSwitch {
-			cmd.Flags().BoolP(f.name, f.shorthand, false, "no effect: "+f.why)
-		} else {
-			cmd.Flags().StringP(f.name, f.shorthand, "", "no effect: "+f.why)
+		note := func(string) error {
+			a.say("note: --%s has no effect: %s", f.name, f.why)
+			return nil
 		}
-	}
-	cmd.PreRun = func(cmd *cobra.Command, _ []string) {
-		for _, f := range idle {
-			if cmd.Flags().Changed(f.name) {
-				a.say("note: --%s has no effect: %s", f.name, f.why)
-			}
+		if f.isSwitch {
+			cmd.Flags().BoolFuncP(f.name, f.shorthand, "no effect: "+f.why, note)
+		} else {
+			cmd.Flags().FuncP(f.name, f.shorthand, "no effect: "+f.why, note)
 		}
 	}
 }

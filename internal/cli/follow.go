@@ -28,6 +28,8 @@ type goal struct {
 	enough string
 	// shown is a plan that the user has seen. The manager's is approved if it is the same.
 	shown *preview
+	// reuploaded means that a waiting plan may have those CSVs with older content.
+	reuploaded bool
 	// untilApproved meets the goal as soon as that is done.
 	untilApproved bool
 	// untilOffered meets the goal as soon as a plan waits, which is then in offered.
@@ -174,6 +176,15 @@ func (a *app) passPlan(ctx context.Context, g *goal, s status) (bool, error) {
 		return false, nil
 	case !g.shown.holds(plan.Spec.ClusterServiceVersionNames):
 		return true, a.checkStale(ctx, g, plan)
+	case g.reuploaded:
+		// A plan's name is a hash of its content, and one of another name is about to be superseded.
+		now, err := a.preview(ctx, g.sub, "")
+		if err != nil {
+			return true, err
+		}
+		if now.Plan != plan.Name {
+			return true, now.refused("%s cannot be installed", g.enough)
+		}
 	}
 	if err := a.checkBystanders(ctx, g.sub, g.shown); err != nil {
 		return false, err

@@ -15,6 +15,8 @@ import (
 // uninstallRequest is the flags of uninstall.
 type uninstallRequest struct {
 	dependencies, resources, crds bool
+	// spareShared keeps every custom resource of a CRD that another operator uses.
+	spareShared bool
 }
 
 func (a *app) uninstallCommand() *cobra.Command {

@@ -100,7 +100,7 @@ func (a *app) resourcesOf(ctx context.Context, part catalogs.Part, targets []str
 		if o.Namespace == "" {
 			watched = !part.Shared
 		}
-		if r.crds && !part.Shared || (r.crds || r.resources) && watched {
+		if r.crds && !part.Shared || (r.crds || r.resources) && watched && !r.spareShared {
 			out.doomed = append(out.doomed, o)
 		}
 	}

@@ -32,20 +32,32 @@ define compile
 	@cd sandbox && ../hack/go-build.sh -v -ldflags '$(LDFLAGS_SANDBOX)' -o ../$(1)/ ./cmd/davit-sandbox
 endef
 
-.PHONY: build test test-cluster bin/cluster.test conformance-gaps bench demo lint lint-tool install image chart dist clean help
+.PHONY: build test test-all test-cluster bin/cluster.test conformance-gaps bench demo lint lint-tool install image chart dist clean help
 
 build: ## Build bin/davit, bin/davit-manager and bin/davit-sandbox
 	$(call compile,bin)
 
-# Go's cache of results cannot tell that a program in bin/ has changed, hence
-# -count=1. Vetting is left to lint, since a first run analyses all of Kubernetes.
-GO_TEST := go test -count=1 -vet=off
+# Vetting is left to lint, since a first run analyses all of Kubernetes. Go's cache
+# of results cannot tell that a program in bin/ has changed, hence -count=1.
+GO_TEST := go test -vet=off -count=1
 
-test: build ## Run the tests of both modules
-	@echo "==> Testing davit; packages with controllers each start a sandbox"
-	$(GO_TEST) -timeout 20m ./...
+# $(call packages,FLAGS) greps for those whose tests start the programs in bin/.
+packages = $$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | \
+	grep $(1) -E 'davit/(cmd|test|internal/sandbox)' | cut -d' ' -f1)
+
+test: SHORT := -short
+test: ## Run the tests of both modules, but for a few long ones
+test-all: ## Run the long ones too
+
+# With less garbage collection, the sandboxes need a fifth less time.
+test test-all: export GOGC := 400
+test test-all: build
+	@echo "==> Testing the packages that need no cluster"
+	@go test -vet=off $(SHORT) $(call packages,-v)
+	@echo "==> Testing on sandboxes, which takes minutes"
+	@$(GO_TEST) -timeout 30m $(SHORT) $(call packages,)
 	@echo "==> Testing the sandbox"
-	cd sandbox && $(GO_TEST) ./...
+	cd sandbox && $(GO_TEST) $(SHORT) ./...
 
 test-cluster: ## Test on a real cluster: KUBECONFIG=FILE REGISTRY=HOST:PORT
 	@test -n "$$KUBECONFIG" && test -n "$$REGISTRY" || { \

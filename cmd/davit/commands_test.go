@@ -13,8 +13,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/go-logr/logr"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/rogpeppe/go-internal/testscript"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/tools/clientcmd"

@@ -6,7 +6,6 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/fixture"
@@ -98,8 +97,8 @@ func Test63_64_FixNeedsAnEdgeFromTheInstalledVersion(t *testing.T) {
 func neverReady(o fixture.Operator) fixture.Operator {
 	o.Image = "registry.invalid/never:missing"
 	o.EditCSV = func(c *csv) {
-		spec := &c.Spec.InstallStrategy.StrategySpec.DeploymentSpecs[0].Spec
-		spec.ProgressDeadlineSeconds, spec.Strategy.Type = new(int32(1)), appsv1.RecreateDeploymentStrategyType
+		// With the strategy Recreate, Kubernetes may go on calling the last rollout complete, and miss the deadline.
+		c.Spec.InstallStrategy.StrategySpec.DeploymentSpecs[0].Spec.ProgressDeadlineSeconds = new(int32(1))
 	}
 	return o
 }

@@ -22,6 +22,7 @@ import (
 // TestRealOperators installs the head of every starter package. It is not
 // parallel with the rest, since indexing takes all cores.
 func TestRealOperators(t *testing.T) {
+	fixture.Long(t)
 	w := ownWorld(t, map[string]string{"starter": filepath.Join(fixture.Corpus(t, "starter"), "operators")})
 	tenant := func(t *testing.T) *rig.Namespace {
 		n := rig.NewNamespace(t, w.client, "starter")
@@ -149,6 +150,7 @@ func admissionWebhooks(n *rig.Namespace) int {
 // TestPerformanceAddonFollowsItsChannels has a conversion webhook, a stored
 // object, and channels that only skipRange links.
 func TestPerformanceAddonFollowsItsChannels(t *testing.T) {
+	fixture.Long(t)
 	t.Parallel()
 	const pkg = "performance-addon-operator"
 	field := fixture.Corpus(t, "field")

@@ -155,6 +155,7 @@ func essence(o *unstructured.Unstructured) map[string]any {
 // With one write to each life, the manager is cut off after every write of an
 // install with a dependency, and of an upgrade.
 func TestKind20_ManagerIsKilledAfterEachWrite(t *testing.T) {
+	fixture.Long(t)
 	t.Parallel()
 	e := &executioner{seen: map[[sha256.Size]byte]bool{}}
 	w := host.OwnWorld(t, func(h *host.Host) { h.ManagerConfig.Wrap(e.wrap) })

@@ -123,7 +123,7 @@ func (op *Operator) checkManifests(r *report) {
 			f.Object, f.Remedy = cmp.Or(m.File, op.label()), ""
 			f.Message = "has " + strings.TrimPrefix(f.Message, "ships ")
 			switch f.Code {
-			case finding.KindNotServed:
+			case finding.KindNotServed, finding.CRDNotConvertible:
 				f.AsWarning() // Old releases are still built for old clusters.
 			case finding.KindNotInstallable:
 				f.WithRemedy("have the operator create it, or leave it out with --omit %s/%s", m.GVK.Kind, m.Name)

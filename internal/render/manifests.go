@@ -83,15 +83,21 @@ func (op *Operator) tryManifest(m bundle.Manifest) *finding.Finding {
 		return finding.New(finding.ManifestIgnored, op.CSV.Name, "ships %s %s of the group %q, which is not installed", m.GVK.Kind, m.Name, m.GVK.Group).AsWarning()
 	case op.madeForServer(m):
 		return finding.New(finding.ManifestIgnored, op.CSV.Name, "ships %s %s, whose place is taken by the one made for its webhooks or APIServices", m.GVK.Kind, m.Name).AsWarning()
-	case m.GVK.Kind == crdKind && m.GVK.Version != apiextensionsv1.SchemeGroupVersion.Version:
-		return finding.New(finding.KindNotServed, op.CSV.Name, "ships the CRD %s as %s, which Kubernetes has not served since 1.22", m.Name, m.GVK.GroupVersion()).
-			WithRemedy("choose a newer version of the operator")
+	case m.GVK.Kind == crdKind:
+		var refusal *finding.Finding
+		if m, refusal = op.modernCRD(m); refusal != nil {
+			return refusal
+		}
 	}
 	if err := op.decode(m, k); err != nil {
-		return finding.New(finding.InvalidManifest, op.CSV.Name, "ships %s %s, which is malformed: %v", m.GVK.Kind, m.Name, err).
-			WithRemedy("ask its authors to correct it")
+		return op.malformed(m, err)
 	}
 	return nil
+}
+
+func (op *Operator) malformed(m bundle.Manifest, err error) *finding.Finding {
+	return finding.New(finding.InvalidManifest, op.CSV.Name, "ships %s %s, which is malformed: %v", m.GVK.Kind, m.Name, err).
+		WithRemedy("ask its authors to correct it")
 }
 
 func (op *Operator) madeForServer(m bundle.Manifest) bool {

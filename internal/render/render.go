@@ -43,6 +43,9 @@ type Operator struct {
 	Findings []*finding.Finding
 	// Rollback is that of the Input.
 	Rollback bool
+
+	// converted names the CRDs that are shipped as v1beta1.
+	converted []string
 }
 
 // Resource is an API object, typed or not, that carries its kind.
@@ -69,6 +72,7 @@ func Bundle(in Input) *Operator {
 	for _, manifest := range in.Bundle.Manifests {
 		op.addManifest(manifest)
 	}
+	op.noteConversions()
 	op.addAccounts()
 	op.Objects = append(op.Objects, permissions(op.CSV)...)
 	sortObjects(op.Objects)

@@ -153,3 +153,26 @@ func TestConfigAnnotationsYieldToTheOperators(t *testing.T) {
 		t.Error(pod)
 	}
 }
+
+func TestOldCRDsAreConvertedOrRefused(t *testing.T) {
+	old := func(plural, schema string) string {
+		return fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1beta1, kind: CustomResourceDefinition, metadata: {name: %s.old.io},
+  spec: {group: old.io, version: v1, names: {kind: K%[1]s, plural: %[1]s}, validation: {openAPIV3Schema: %s}}}`, plural, schema)
+	}
+	op := rendered(t, "ns", shop, old("as", "{}"), old("bs", "{}"), old("cs", "{properties: {spec: {not: {type: string}}}}"))
+	var got []string
+	for _, crd := range op.CRDs {
+		got = append(got, crd.APIVersion+" "+crd.Name)
+	}
+	for _, f := range op.Findings {
+		got = append(got, fmt.Sprint(f.Code, " ", f.Warning, f.Message[strings.LastIndex(f.Message, ":"):]))
+	}
+	want := []string{
+		"apiextensions.k8s.io/v1 as.old.io", "apiextensions.k8s.io/v1 bs.old.io", "apiextensions.k8s.io/v1 widgets.shop.example.com",
+		"CRDNotConvertible false: spec.validation.openAPIV3Schema.properties[spec].not.type must be empty to be structural",
+		"CRDConverted true: as.old.io, bs.old.io",
+	}
+	if diff := cmp.Diff(want, got) + cmp.Diff([]string{"cs.old.io"}, op.UnusableCRDs); diff != "" {
+		t.Error(diff)
+	}
+}

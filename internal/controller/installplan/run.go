@@ -72,17 +72,23 @@ func (r *run) advance(ctx context.Context) error {
 	return r.complete(ctx)
 }
 
-// offer lists the steps for whoever is to approve them.
+// offer lists the steps for whoever is to approve them, and where they depart from the bundles.
 func (r *run) offer(ctx context.Context) error {
 	r.ip.Status.Phase = v1alpha1.InstallPlanPhaseRequiresApproval
 	if len(r.ip.Status.Plan) > 0 {
 		return nil
 	}
 	operators, err := r.render(ctx, tenancy.Group{Namespace: r.ip.Namespace})
-	if err == nil {
-		r.list(r.plan.Steps(operators))
+	if err != nil {
+		return err
 	}
-	return err
+	r.list(r.plan.Steps(operators))
+	var departures []*finding.Finding
+	for _, op := range operators {
+		departures = append(departures, op.Findings...)
+	}
+	r.warn(finding.Join(slices.DeleteFunc(departures, func(f *finding.Finding) bool { return !f.Warning })))
+	return nil
 }
 
 func (r *run) checkAndWrite(ctx context.Context) error {

@@ -76,6 +76,7 @@ func parse(args []string) (settings, error) {
 	flags.StringVar(&s.ProbeAddress, "probe-address", "", "the `HOST:PORT` on which to serve /healthz and /readyz; it may be that of the metrics (default: none)")
 	checkPod := podFlags(flags, &s.Options)
 	finishTrust := trustFlags(flags, &s.Options)
+	finishMarketplace := marketplaceFlags(flags, &s.Marketplace)
 	level := flags.String("log-level", "info", "debug, info or error")
 	format := flags.String("log-format", "text", "text or json")
 	flags.BoolVar(&s.version, "version", false, "print the version")
@@ -91,7 +92,7 @@ func parse(args []string) (settings, error) {
 	if s.MetricsURLFile != "" && s.MetricsAddress == "" {
 		return s, errors.New("--metrics-url-file needs --metrics-address")
 	}
-	err := errors.Join(checkPod(), finishTrust())
+	err := errors.Join(checkPod(), finishTrust(), finishMarketplace())
 	if err != nil {
 		return s, err
 	}

@@ -22,6 +22,9 @@ defaults:
   catalog: true
   catalogImage: quay.io/operatorhubio/catalog:latest
 
+# Serve OperatorSources and CatalogSourceConfigs, which read app registries.
+marketplace: false
+
 # The API server must reach the pods on this port. Firewalls often allow the kubelet's.
 apiPort: 10250
 

@@ -28,6 +28,7 @@ type Values struct {
 	CreateNamespace   bool                         `json:"createNamespace"`
 	GlobalNamespace   string                       `json:"globalNamespace"`
 	Defaults          Defaults                     `json:"defaults"`
+	Marketplace       bool                         `json:"marketplace"`
 	APIPort           int                          `json:"apiPort"`
 	Monitoring        Monitoring                   `json:"monitoring"`
 	Args              []string                     `json:"args,omitempty"`

@@ -14,7 +14,8 @@ import (
 
 const catalogRefHelp = `A REF is a directory or image of a catalog or a bundle, a tree of bundles, a
 directory of package manifests, a SQLite file, a file of catalog objects, a
-basic or semver template, oci:DIR[:TAG] for an OCI layout, or - for stdin.`
+basic or semver template, oci:DIR[:TAG] for an OCI layout,
+appregistry:ENDPOINT/NAMESPACE for an app registry, or - for stdin.`
 
 // catalogTool is what the commands that work on a catalog's content share. They need no cluster.
 type catalogTool struct {
@@ -29,6 +30,7 @@ func (a *app) newCatalogTool(cmd *cobra.Command, do func(ctx context.Context, t 
 	flags, client := cmd.Flags(), &t.reader.Client
 	flags.BoolVar(&client.UseHTTP, "use-http", false, "allow plain HTTP to registries; loopback always may")
 	flags.BoolVar(&client.SkipTLSVerify, "skip-tls-verify", false, "do not check the certificates of registries")
+	flags.StringVar(&t.reader.TokenFile, "token-file", "", "`file` with the token for an app registry, as its Secret has it")
 	skipTLS := flags.Bool("skip-tls", false, "both --use-http and --skip-tls-verify")
 	flags.Lookup("skip-tls").Hidden = true
 	cmd.RunE = a.local(func(ctx context.Context, args []string) error {

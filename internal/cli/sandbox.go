@@ -58,6 +58,8 @@ Without --catalog it serves a small catalog of examples.`,
 	cmd.Flags().StringArrayVar(&catalogs, "catalog", nil, "serve a directory as a catalog and reload it as it changes, as `NAME=PATH`; may be repeated")
 	cmd.Flags().BoolVar(&options.Bare, "bare", false, "leave out davit-manager")
 	cmd.MarkFlagsMutuallyExclusive("bare", "catalog")
+	cmd.Flags().BoolVar(&options.Marketplace, "marketplace", false, "serve OperatorSources and CatalogSourceConfigs, which read app registries")
+	cmd.MarkFlagsMutuallyExclusive("bare", "marketplace")
 	a.outputFlag(cmd)
 	return cmd
 }

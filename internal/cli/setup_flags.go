@@ -37,6 +37,7 @@ func addSetupFlags(cmd *cobra.Command) *setupFlags {
 	flags.StringVar(&v.GlobalNamespace, "global-namespace", "", "`namespace` whose catalogs all see (default: olm, or openshift-marketplace on OKD)")
 	flags.BoolVar(&v.Defaults.Groups, "default-groups", true, "create OLM's default OperatorGroups, and the namespace for operators; off where OLM or davit has been")
 	flags.BoolVar(&v.Defaults.Catalog, "public-catalog", true, "add OLM's default catalog, that of OperatorHub.io; off where OLM or davit has been")
+	flags.BoolVar(&v.Marketplace, "marketplace", false, "serve OperatorSources and CatalogSourceConfigs, which read app registries")
 	flags.BoolVar(&v.Monitoring.Enabled, "monitoring", false, "add a ServiceMonitor and alerts for the Prometheus Operator")
 	flags.StringArrayVar(&v.Args, "manager-arg", nil, "pass a flag to davit-manager, as in --manager-arg=`--log-level=debug`; may be repeated")
 	flags.StringArrayVar(&f.env, "env", nil, "set a variable for the manager, as `NAME=VALUE`; may be repeated")
@@ -117,6 +118,7 @@ func (f *setupFlags) over(v chart.Values) (_ chart.Values, err error) {
 		"global-namespace":  func() { v.GlobalNamespace = g.GlobalNamespace },
 		"default-groups":    func() { v.Defaults.Groups = g.Defaults.Groups },
 		"public-catalog":    func() { v.Defaults.Catalog = g.Defaults.Catalog },
+		"marketplace":       func() { v.Marketplace = g.Marketplace },
 		"monitoring":        func() { v.Monitoring.Enabled = g.Monitoring.Enabled },
 		"manager-arg":       func() { v.Args = g.Args },
 		"env":               func() { v.Env = g.Env },

@@ -37,6 +37,24 @@ var olmKinds = []struct {
 // Bootstrap creates OLM's CRDs, its default objects and the given namespaces where
 // they are missing, and returns once the kinds are served. It changes nothing that exists.
 func Bootstrap(ctx context.Context, c client.Client, namespaces ...string) error {
+	if err := createNamespaces(ctx, c, namespaces); err != nil {
+		return err
+	}
+	for _, k := range olmKinds {
+		gvk := apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")
+		if err := createMissing(ctx, c, gvk, k.plural+"."+OLMGroup, func() client.Object { return k.load().DeepCopy() }); err != nil {
+			return err
+		}
+	}
+	for _, k := range olmKinds {
+		if err := awaitServed(ctx, c, schema.GroupVersionKind{Group: OLMGroup, Version: k.version, Kind: k.kind}); err != nil {
+			return err
+		}
+	}
+	return createDefaults(ctx, c)
+}
+
+func createNamespaces(ctx context.Context, c client.Client, namespaces []string) error {
 	for _, name := range namespaces {
 		gvk := corev1.SchemeGroupVersion.WithKind("Namespace")
 		err := createMissing(ctx, c, gvk, name, func() client.Object {
@@ -46,27 +64,23 @@ func Bootstrap(ctx context.Context, c client.Client, namespaces ...string) error
 			return err
 		}
 	}
-	for _, k := range olmKinds {
-		gvk := apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")
-		if err := createMissing(ctx, c, gvk, k.plural+"."+OLMGroup, func() client.Object { return k.load().DeepCopy() }); err != nil {
-			return err
+	return nil
+}
+
+func awaitServed(ctx context.Context, c client.Client, gvk schema.GroupVersionKind) error {
+	// Discovery cannot be watched. Without the version, the mapper would look
+	// only at those that the group had when it first saw it.
+	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+		_, err := c.RESTMapper().RESTMapping(gvk.GroupKind(), gvk.Version)
+		if meta.IsNoMatchError(err) {
+			return false, nil
 		}
+		return err == nil, err
+	})
+	if err != nil {
+		return fmt.Errorf("waiting for the cluster to serve %s: %w", gvk.GroupKind(), err)
 	}
-	for _, k := range olmKinds {
-		// Discovery cannot be watched. Without the version, the mapper would look
-		// only at those that the group had when it first saw it.
-		err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
-			_, err := c.RESTMapper().RESTMapping(schema.GroupKind{Group: OLMGroup, Kind: k.kind}, k.version)
-			if meta.IsNoMatchError(err) {
-				return false, nil
-			}
-			return err == nil, err
-		})
-		if err != nil {
-			return fmt.Errorf("waiting for the cluster to serve %s.%s: %w", k.plural, OLMGroup, err)
-		}
-	}
-	return createDefaults(ctx, c)
+	return nil
 }
 
 func createMissing(ctx context.Context, c client.Client, gvk schema.GroupVersionKind, name string, build func() client.Object) error {

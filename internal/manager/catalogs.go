@@ -28,6 +28,7 @@ func (p *parts) setupCatalogs() error {
 		Sources: p.sources, Directories: directories, CacheDir: p.CacheDir, InsecureRegistries: p.InsecureRegistries, AllowLoopback: p.AllowLoopback,
 		Network: p.Network, Registries: p.registries, Pods: pods, FetchThroughPods: p.FetchThroughPods,
 		CacheSize: p.CacheSize, NamespaceDisk: p.NamespaceDisk, NamespaceMemory: p.NamespaceMemory, GlobalNamespace: p.GlobalNamespace,
+		Marketplace: p.marketplaceOrders(), MarketplacePoll: p.Marketplace.Poll,
 	})
 }
 

@@ -48,6 +48,8 @@ type Options struct {
 	// Each of these is empty for no such defaults.
 	DefaultOperatorsNamespace, DefaultCatalog string
 
+	Marketplace Marketplace
+
 	// ProtectedNamespaces keep their copied CSVs while OLMConfig turns those off.
 	ProtectedNamespaces []string
 	// CheckImages has preflight ask registries for the images of operators.
@@ -170,6 +172,7 @@ func setup(ctx context.Context, mgr manager.Manager, guard *succession.Guard, op
 	return errors.Join(
 		cluster.IndexSubjects(ctx, mgr.GetFieldIndexer()),
 		p.setupCatalogs(),
+		p.setupMarketplace(ctx),
 		p.setupTenancy(ctx),
 		p.setupPlans(ctx),
 		p.setupOperators(ctx),

@@ -97,9 +97,11 @@ func canonicalHost(host string) string {
 }
 
 // Admit returns a finding if the administrator rules an image out, wherever it would come from.
-func (c *Config) Admit(ref name.Reference) error {
+func (c *Config) Admit(ref name.Reference) error { return c.admit(Name(ref)) }
+
+func (c *Config) admit(image string) error {
 	for _, list := range c.allowed {
-		if !coveredBy(list.prefixes, Name(ref)) {
+		if !coveredBy(list.prefixes, image) {
 			return finding.New(finding.RegistryNotAllowed, "", "%s allows only images under %s", list.setting, finding.List(list.prefixes)).
 				WithRemedy("use an image from there, or ask the administrator to allow this one")
 		}
@@ -140,6 +142,30 @@ func (c *Config) Routes(ref name.Reference) ([]Route, error) {
 		routes[i].Direct = routes[i].Image == image
 	}
 	return routes, nil
+}
+
+// Direct returns the route to HOST/PATH for another protocol than that of
+// images, which no mirror speaks. Its errors are findings.
+func (c *Config) Direct(host, path string) (Route, error) {
+	place := host + "/" + path
+	if err := c.admit(place); err != nil {
+		return Route{}, err
+	}
+	r, _ := c.ruleOf(place)
+	if r.blocked {
+		return Route{}, finding.New(finding.RegistryNotAllowed, "", "the cluster's registry configuration rules out %s", place).
+			WithRemedy("use another registry, or ask the administrator to allow this one")
+	}
+	insecure := r.insecure || coveredBy(c.insecure, place)
+	route := Route{Image: place, Direct: true, PlainHTTP: insecure}
+	for _, own := range c.routesAt(place, false, insecure) {
+		if own.Upstream == "" {
+			route.PlainHTTP, route.TLS = own.PlainHTTP, own.TLS
+			return route, nil
+		}
+	}
+	route.TLS = TLS{Authorities: c.authorities + c.authoritiesOf[host], SkipVerify: insecure}
+	return route, nil
 }
 
 func (c *Config) routesAt(image string, pinned, insecure bool) (routes []Route) {

@@ -31,6 +31,8 @@ type launch struct {
 	catalogs []Catalog
 	examples bool // the only catalog is the built-in one, yet to be unpacked
 	progress io.Writer
+
+	marketplace bool
 }
 
 // plan finds every fault that can be known before anything is written or started.
@@ -52,6 +54,7 @@ func plan(opts Options) (*launch, error) {
 	if opts.Bare {
 		return l, nil
 	}
+	l.marketplace = opts.Marketplace
 	if l.manager, err = findProgram("davit-manager", opts.ManagerProgram); err != nil {
 		return nil, err
 	}
@@ -78,6 +81,9 @@ func (l *launch) spec() protocol.Spec {
 		"--metrics-address", "127.0.0.1:0",
 		"--probe-address", "127.0.0.1:0",
 		"--metrics-url-file", l.dir.MetricsURL(),
+	}
+	if l.marketplace {
+		spec.Manager = append(spec.Manager, "--marketplace")
 	}
 	for _, c := range l.catalogs {
 		spec.Manager = append(spec.Manager, "--catalog", c.Name+"="+c.Path)

@@ -24,6 +24,8 @@ type Options struct {
 	Catalogs []Catalog
 	// Bare leaves out the manager, and with it OLM's kinds.
 	Bare bool
+	// Marketplace has the manager serve OperatorSources and CatalogSourceConfigs.
+	Marketplace bool
 	// Progress takes a line for each step, and for each catalog that fails to load.
 	Progress io.Writer
 

@@ -16,6 +16,14 @@ type State struct {
 	Snapshot *Snapshot
 	// Problem is why the latest load failed.
 	Problem *finding.Finding
+	// Order is what the latest load of a marketplace source was for.
+	Order Order
+}
+
+// Order is a value of davit.dev/order on one CatalogSource, and not on a later one of its name.
+type Order struct {
+	Source types.UID
+	Hash   string
 }
 
 // Loading reports whether the first load has yet to end.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/davit/davit/internal/bundle"
 	"github.com/davit/davit/internal/catalog"
+	"github.com/davit/davit/internal/finding"
 )
 
 // Snapshot is one load of a source.
@@ -17,6 +18,10 @@ type Snapshot struct {
 	Content Content
 	// Held is how many bytes Content keeps in memory, and Spooled how many in a file without a name.
 	Held, Spooled int64
+	// Releases has the release of each repository that is served, for an app registry.
+	Releases map[string]string
+	// Incomplete tells of whole repositories that are not, and that another load may bring.
+	Incomplete *finding.Finding
 }
 
 // Spooler is Content that takes room on disk which no directory shows.

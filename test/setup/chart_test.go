@@ -37,6 +37,7 @@ imagePullSecrets: [pull, "123"]
 replicas: 3
 globalNamespace: openshift-marketplace
 defaults: {groups: true, operatorsNamespace: "42", catalog: true, catalogImage: "example.test/catalog:a#b"}
+marketplace: true
 apiPort: 9443
 monitoring: {enabled: true, labels: {release: "true"}, docsURL: "https://example.test/a&b"}
 args: ["--log-level=debug", "--x=a: b\n- {{ c }} # d"]

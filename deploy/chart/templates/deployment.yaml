@@ -52,6 +52,9 @@ spec:
         {{- if $v.defaults.catalog }}
         - {{ print "--default-catalog=" $v.defaults.catalogImage | toJson }}
         {{- end }}
+        {{- if $v.marketplace }}
+        - --marketplace
+        {{- end }}
         {{- range $v.args }}
         - {{ toJson . }}
         {{- end }}

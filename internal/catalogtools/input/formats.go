@@ -17,7 +17,7 @@ type format func(context.Context, Place) (*config.Catalog, error)
 
 // formats are tried in this order.
 func (r *Reader) formats() []format {
-	return []format{r.loneBundle, bundleTree, packageManifests, database, r.stream}
+	return []format{appRegistry, r.loneBundle, bundleTree, packageManifests, database, r.stream}
 }
 
 func (r *Reader) loneBundle(_ context.Context, at Place) (*config.Catalog, error) {

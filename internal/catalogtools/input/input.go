@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/davit/davit/internal/bundle"
 	"github.com/davit/davit/internal/catalog"
@@ -27,10 +28,14 @@ type Reader struct {
 	// Loose makes a lone bundle just its olm.bundle, as opm render does, and
 	// not a package with that bundle's channels.
 	Loose bool
+	// TokenFile holds the token for an app registry.
+	TokenFile string
 
 	// scratch holds unpacked images, once there are any.
 	scratch string
 	used    int
+	// tokenHost is the app registry that has been sent the token.
+	tokenHost string
 }
 
 // Close removes what was unpacked. Catalogs that were read may still need that.
@@ -57,6 +62,9 @@ type Place struct {
 	IsDir bool
 	// Image is set if a cluster could pull it.
 	Image string
+
+	// releases is set for an app registry, and holds its blobs.
+	releases unpack.Entry
 }
 
 // Locate unpacks an image, and leaves a path as it is.
@@ -65,6 +73,9 @@ func (r *Reader) Locate(ctx context.Context, reference string) (Place, error) {
 	if reference == Stdin {
 		at.Name = "stdin"
 		return at, nil
+	}
+	if strings.HasPrefix(reference, appRegistryPrefix) {
+		return r.download(ctx, reference)
 	}
 	switch info, err := os.Stat(reference); {
 	case err == nil && !exists(reference, "oci-layout"):

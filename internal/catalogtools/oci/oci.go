@@ -93,7 +93,8 @@ func (c Client) Put(ctx context.Context, reference string, artifact Artifact) (s
 	return ref.Context().Digest(digest.String()).String(), explain(err, reference, "pushed")
 }
 
-func (c Client) options(ctx context.Context) []remote.Option {
+// Transport follows the Client's settings, and adds no credentials.
+func (c Client) Transport() http.RoundTripper {
 	through := remote.DefaultTransport
 	if c.SkipTLSVerify {
 		lax := through.(*http.Transport).Clone()
@@ -103,8 +104,12 @@ func (c Client) options(ctx context.Context) []remote.Option {
 	if !c.UseHTTP {
 		through = encrypted{through}
 	}
+	return through
+}
+
+func (c Client) options(ctx context.Context) []remote.Option {
 	return []remote.Option{
-		remote.WithContext(ctx), remote.WithTransport(through),
+		remote.WithContext(ctx), remote.WithTransport(c.Transport()),
 		remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithUserAgent("davit/" + version.Version),
 	}
 }
@@ -128,17 +133,23 @@ func explain(err error, reference, verb string) error {
 	}
 	f := finding.From(err, finding.ImagePullFailed, "")
 	f = finding.New(f.Code, finding.Ref("image", "", reference), "cannot be %s", verb).Because(f)
+	f.Remedy = Remedy(err)
+	return f
+}
+
+// Remedy returns the next step after a failed request, if one is known.
+func Remedy(err error) string {
 	answer, answered := errors.AsType[*transport.Error](err)
 	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case answered && (answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden):
-		f.WithRemedy("check the name, and log in with `docker login` or point $DOCKER_CONFIG at a directory with a config.json")
+		return "check the name, and log in with `docker login` or point $DOCKER_CONFIG at a directory with a config.json"
 	case unverified:
-		f.WithRemedy("point $SSL_CERT_FILE at the registry's CA, or pass --skip-tls-verify")
+		return "point $SSL_CERT_FILE at the registry's CA, or pass --skip-tls-verify"
 	case errors.Is(err, errPlainHTTP) || errors.Is(err, http.ErrSchemeMismatch):
-		f.WithRemedy("pass --use-http if the registry has no TLS")
+		return "pass --use-http if the registry has no TLS"
 	}
-	return f
+	return ""
 }
 
 // Platforms returns the image, or the Linux images of an index with their

@@ -79,11 +79,15 @@ func (js *jobs) run(ctx context.Context, j *job) {
 			js.keep(ctx, j)
 		case <-j.reload:
 			former := j.serving
-			if problem := js.attempt(ctx, j); problem == nil {
-				retry, poll, failures = nil, js.nextPoll(j), 0
-			} else {
+			switch problem := js.attempt(ctx, j); {
+			case problem != nil:
 				retry, poll = time.After(wait.Jitter(js.timing.retryAfter(problem, failures), 0.1)), nil
 				failures++
+			case j.good.snapshot != nil && j.good.snapshot.Incomplete != nil:
+				retry, poll = time.After(min(js.timing.firstRetry<<min(failures, 16), js.timing.lastPartialRetry)), js.nextPoll(j)
+				failures++
+			default:
+				retry, poll, failures = nil, js.nextPoll(j), 0
 			}
 			if ended = time.Now(); ctx.Err() == nil && tidy == nil {
 				js.keep(ctx, j, former)

@@ -144,6 +144,9 @@ func (js *jobs) publish(ctx context.Context, j *job, next outcome) bool {
 		return false
 	}
 	next.State = js.budget.charge(j.origin.key, next.State)
+	if j.origin.order != "" {
+		next.Order = source.Order{Source: j.origin.uid, Hash: j.origin.order}
+	}
 	// Each Put makes Subscriptions resolve again.
 	if js.sources.Get(j.origin.key) != next.State {
 		js.sources.Put(j.origin.key, next.State)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
@@ -25,6 +26,8 @@ type loadController struct {
 	cached      client.Reader
 	directories map[types.NamespacedName]string
 	jobs        *jobs
+
+	marketplacePoll time.Duration
 }
 
 func (c *loadController) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
@@ -50,7 +53,11 @@ func (c *loadController) Reconcile(ctx context.Context, req reconcile.Request) (
 		watch = c.directories[o.key]
 	}
 	poll, _ := pollInterval(cs) // The status reports a bad one.
-	c.jobs.ensure(o, revision{configMaps: versions, refresh: cs.Annotations[davit.AnnotationRefresh], poll: poll}, watch)
+	rev := revision{configMaps: versions, refresh: cs.Annotations[davit.AnnotationRefresh], poll: poll}
+	if o.sourceType == davit.SourceTypeMarketplace {
+		rev.token, rev.poll = cs.Annotations[davit.AnnotationTokenVersion], c.marketplacePoll
+	}
+	c.jobs.ensure(o, rev, watch)
 	return reconcile.Result{}, nil
 }
 

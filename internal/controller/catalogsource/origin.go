@@ -18,6 +18,8 @@ type revision struct {
 	// configMaps has the resource versions of those that the content comes from.
 	configMaps string
 	refresh    string
+	// token changes with the Secret of a marketplace source.
+	token string
 	// poll is the time between lookups of an image's tag, or 0.
 	poll time.Duration
 }
@@ -32,6 +34,8 @@ type origin struct {
 	configMap                  string
 	address, image, catalogDir string
 	access                     access
+	// order is what davit.AnnotationOrder says, in a marketplace source.
+	order string
 	// malformed is why the spec cannot be decoded. The rest is then empty.
 	malformed string
 }
@@ -46,6 +50,8 @@ func originOf(cs *v1alpha1.CatalogSource) origin {
 		o.sourceType, o.configMap = v1alpha1.SourceTypeConfigmap, cs.Spec.ConfigMap
 	case v1alpha1.SourceTypeConfigmap, davit.SourceTypeUpload:
 		o.configMap = cs.Spec.ConfigMap
+	case davit.SourceTypeMarketplace:
+		o.order = cs.Annotations[davit.AnnotationOrder]
 	case v1alpha1.SourceTypeGrpc:
 		o.address, o.image = cs.Spec.Address, cs.Spec.Image
 		if pod := cs.Spec.GrpcPodConfig; pod != nil && pod.ExtractContent != nil {

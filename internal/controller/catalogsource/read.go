@@ -18,6 +18,7 @@ import (
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/netguard"
 	"github.com/davit/davit/internal/source"
+	"github.com/davit/davit/internal/source/appregistry"
 	"github.com/davit/davit/internal/source/directory"
 	"github.com/davit/davit/internal/source/image"
 	"github.com/davit/davit/internal/source/pod"
@@ -45,6 +46,7 @@ type reader struct {
 	network     netguard.Guard
 	pods        *pod.Runner
 	alwaysPods  bool
+	marketplace Marketplace
 }
 
 // fetch brings a source's content to an entry of store, and parses none of it.
@@ -58,6 +60,8 @@ func (r *reader) fetch(ctx context.Context, o origin, store unpack.Store) (conte
 		return r.directory(o, store)
 	case o.sourceType == davit.SourceTypeUpload:
 		return r.upload(ctx, o, store)
+	case o.sourceType == davit.SourceTypeMarketplace:
+		return r.appRegistry(ctx, o, store)
 	case o.sourceType == v1alpha1.SourceTypeConfigmap:
 		return r.configMap(ctx, o, store)
 	case o.sourceType != v1alpha1.SourceTypeGrpc:
@@ -81,6 +85,8 @@ func (r *reader) open(ctx context.Context, o origin, entry unpack.Entry) (s *sou
 	case o.sourceType == davit.SourceTypeUpload:
 		s, err = directory.Load(ctx, entry.Files(), entry.Index())
 		err = hidePath(err, entry.Files())
+	case o.sourceType == davit.SourceTypeMarketplace:
+		s, err = appregistry.Open(ctx, entry)
 	case o.sourceType == v1alpha1.SourceTypeConfigmap:
 		s, err = openConfigMap(entry)
 	case o.address != "":

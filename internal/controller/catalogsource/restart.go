@@ -13,7 +13,7 @@ import (
 
 // contentName tells the content of this source from that of any other spec or object.
 func (o origin) contentName() string {
-	return fmt.Sprintf("%s %s %q %q", o.pullName(), o.sourceType, o.address, o.configMap)
+	return fmt.Sprintf("%s %s %q %q", o.pullName(), o.sourceType, o.address, o.configMap) + o.order
 }
 
 // remember marks what a source has loaded, for recall.

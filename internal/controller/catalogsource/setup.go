@@ -51,6 +51,9 @@ type Options struct {
 	// GlobalNamespace. They are in bytes, and 0 is no bound.
 	CacheSize, NamespaceDisk, NamespaceMemory int64
 	GlobalNamespace                           string
+	// Marketplace is nil while that is off. Its sources are read again after each MarketplacePoll.
+	Marketplace     Marketplace
+	MarketplacePoll time.Duration
 }
 
 // timing is apart from Options so that only tests can change it.
@@ -59,6 +62,8 @@ type timing struct {
 	firstRetry, lastRetry time.Duration
 	// oversizeRetry is long because each attempt reads up to a limit again.
 	oversizeRetry time.Duration
+	// lastPartialRetry takes the place of lastRetry where most of a source is served.
+	lastPartialRetry time.Duration
 	// announce is how long a load may take before the status says that it runs.
 	announce time.Duration
 	// linger is how long replaced content stays on disk for its last readers.
@@ -70,13 +75,14 @@ type timing struct {
 }
 
 var defaultTiming = timing{
-	firstRetry:    500 * time.Millisecond,
-	lastRetry:     time.Minute,
-	oversizeRetry: 30 * time.Minute,
-	announce:      500 * time.Millisecond,
-	linger:        time.Minute,
-	patience:      time.Second,
-	serverPoll:    5 * time.Minute,
+	firstRetry:       500 * time.Millisecond,
+	lastRetry:        time.Minute,
+	oversizeRetry:    30 * time.Minute,
+	lastPartialRetry: 10 * time.Minute,
+	announce:         500 * time.Millisecond,
+	linger:           time.Minute,
+	patience:         time.Second,
+	serverPoll:       5 * time.Minute,
 }
 
 // Setup adds the controllers to mgr.
@@ -101,6 +107,7 @@ func setup(mgr manager.Manager, o Options, t timing) error {
 		directories: o.Directories,
 		network:     o.Network,
 		pods:        o.Pods,
+		marketplace: o.Marketplace,
 		alwaysPods:  o.FetchThroughPods,
 		puller: image.NewPuller(image.Options{
 			CacheDir: o.CacheDir, InsecureRegistries: o.InsecureRegistries, AllowLoopback: o.AllowLoopback, Network: o.Network, Registries: o.Registries, Disk: disk.disk,
@@ -113,7 +120,7 @@ func setup(mgr manager.Manager, o Options, t timing) error {
 	status := &statusController{client: mgr.GetClient(), direct: direct, cluster: versions, announce: t.announce}
 	status.jobs = newJobs(mgr.GetLogger().WithName("catalogs"), o.Sources, reader, disk, t, status.wake)
 	status.jobs.budget = &budget{limit: o.NamespaceMemory, exempt: o.GlobalNamespace, tenants: map[string]*tenant{}}
-	load := &loadController{cached: mgr.GetClient(), directories: o.Directories, jobs: status.jobs}
+	load := &loadController{cached: mgr.GetClient(), directories: o.Directories, jobs: status.jobs, marketplacePoll: o.MarketplacePoll}
 	return errors.Join(
 		mgr.Add(status.jobs),
 		builder.ControllerManagedBy(mgr).Named("catalogsource-load").

@@ -43,7 +43,16 @@ linters:
             - pkg: github.com/operator-framework/operator-sdk
               desc: davit replaces OLM, and shares only its API
     errcheck:
-      exclude-functions: # These return their receiver, which happens to be an error.
+      exclude-functions:
+        # These keep a finding, and return it so that a remedy can be added.
+        - (*github.com/davit/davit/internal/compose.report).add
+        - (*github.com/davit/davit/internal/compose.report).conflict
+        - (*github.com/davit/davit/internal/compose.report).doubtful
+        - (*github.com/davit/davit/internal/compose.report).invalid
+        - (*github.com/davit/davit/internal/compose.report).leftOut
+        - (*github.com/davit/davit/internal/lint.subject).add
+        # These return their receiver, which happens to be an error.
+        - (*github.com/davit/davit/internal/finding.Finding).AsWarning
         - (*github.com/davit/davit/internal/finding.Finding).Because
         - (*github.com/davit/davit/internal/finding.Finding).WithRemedy
     funlen:

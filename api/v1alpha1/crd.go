@@ -1,7 +1,7 @@
 package v1alpha1
 
 const (
-	// AnnotationMigrate, set to "true" on a CRD, has its objects rewritten in the
+	// AnnotationMigrate is set to "true" on a CRD to have its objects rewritten in the
 	// storage version whenever status.storedVersions lists another, and their
 	// managedFields rid of versions that it does not serve.
 	AnnotationMigrate = Prefix + "migrate"

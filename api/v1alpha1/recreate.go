@@ -1,6 +1,6 @@
 package v1alpha1
 
-// AnnotationRecreate, set to "true" on a live object, lets a plan delete it and
+// AnnotationRecreate is set to "true" on a live object to let a plan delete it and
 // create it anew where an immutable field changes, although that loses its
 // address or its data. It has no effect on a CRD.
 const AnnotationRecreate = Prefix + "recreate"

@@ -272,7 +272,7 @@ func TestTallyNamesOnlyTheGroupsObjects(t *testing.T) {
 }
 
 func TestMigrationWanted(t *testing.T) {
-	for value, want := range map[string]string{"true": "true false", " true\n": "true false", "false": "false false", "yes": "false true", "": "false true"} {
+	for value, want := range map[string]string{"true": "true false", " true\n": "true false", "false": "false false", "yes": "false true", "": "false true"} { //nolint:gocritic // The spaces are the point.
 		c := &apiextensionsv1.CustomResourceDefinition{}
 		c.Annotations = map[string]string{davit.AnnotationMigrate: value}
 		if wanted, malformed := MigrationWanted(c); fmt.Sprint(wanted, malformed != nil) != want {

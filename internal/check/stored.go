@@ -105,7 +105,7 @@ func (c storedCheck) readable() string {
 }
 
 func (c storedCheck) empty() bool {
-	for range c.objects(c.readable()) {
+	for range c.objects(c.readable()) { //nolint:errcheck // Objects that cannot be read may exist too.
 		return false
 	}
 	return true

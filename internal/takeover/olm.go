@@ -26,9 +26,10 @@ const (
 	// AnnotationReplicas has the replicas of such a Deployment while davit keeps it stopped.
 	AnnotationReplicas = davit.Prefix + "replicas-before-takeover"
 
-	// OLM's field managers are the names of its programs. One runs plans, and the other CSVs.
+	// PlanFieldManager is the name of OLM's program that runs plans.
 	PlanFieldManager = "catalog"
-	CSVFieldManager  = "olm"
+	// CSVFieldManager is the name of the one that runs CSVs.
+	CSVFieldManager = "olm"
 
 	labelApp        = "app"
 	olmOperator     = "olm-operator"

@@ -82,7 +82,8 @@ func (r *reader) add(doc fbc.Document) error {
 		return fbc.ErrNoSchema
 	}
 	c, cfg := r.file(doc.File), &declcfg.DeclarativeConfig{}
-	about, code := catalog.Problem{Package: b.Package}, finding.CatalogFileInvalid
+	about := catalog.Problem{Package: b.Package}
+	var code finding.Code
 	switch b.Schema {
 	case declcfg.SchemaBundle:
 		about.Bundle, code = b.Name, finding.CatalogBundleInvalid

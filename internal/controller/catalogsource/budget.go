@@ -143,10 +143,12 @@ func (js *jobs) withinBudget(ctx context.Context, key types.NamespacedName, read
 	return c, err
 }
 
+func (b *budget) release(key types.NamespacedName) { _ = b.claim(key, nil) } // Nothing always fits.
+
 // charge keeps the budget in step with what is served, also content from before a restart.
 func (b *budget) charge(key types.NamespacedName, state source.State) source.State {
 	if over := b.claim(key, state.Snapshot); over != nil {
-		b.claim(key, nil)
+		b.release(key)
 		return source.State{Problem: over}
 	}
 	return state

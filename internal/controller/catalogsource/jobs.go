@@ -79,7 +79,7 @@ func (js *jobs) forget(key types.NamespacedName) {
 	defer js.mu.Unlock()
 	js.drop(key)
 	js.replace(&job{origin: origin{key: key}}, func(ctx context.Context, j *job) {
-		js.budget.claim(key, nil)
+		js.budget.release(key)
 		if err := js.cache.remove(key); err != nil {
 			logr.FromContextOrDiscard(ctx).Error(err, "Cannot remove a deleted catalog from the cache")
 		}

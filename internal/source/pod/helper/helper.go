@@ -18,8 +18,10 @@ import (
 const (
 	// Command is the first argument of davit-manager that makes it the helper.
 	Command = "helper"
-	// Install copies the program to a file, and Serve offers directories.
-	Install, Serve = "install", "serve"
+	// Install copies the program to a file.
+	Install = "install"
+	// Serve offers directories.
+	Serve = "serve"
 	// Port is open on the pod's loopback alone, which only port forwarding reaches.
 	Port = 50052
 )

@@ -34,6 +34,7 @@ var oddities = []struct{ bundle, want string }{
 	{"gitlab-operator-kubernetes/2.2.3", "DeploymentInvalid"},
 	{"dynatrace-operator/0.10.2", "warning CatalogSkipRangeInvalid"},
 	{"percona-server-mysql-operator/1.1.0", "has no effect under spec"},
+	{"ember-csi-community-operator/0.9.0", "a namespace on the CRD"},
 	{"ack-ecs-controller/0.0.5", "warning ManifestIgnored"},
 }
 

@@ -90,6 +90,9 @@ func ownedCRDs(s *subject) {
 func validCRDs(s *subject) {
 	for _, c := range s.crds {
 		s.crdNames(c)
+		if c.Namespace != "" {
+			s.fail(c.place.at("metadata.namespace"), finding.RefusedByOLM, "operator-sdk does not take a namespace on the CRD %s", c.Name).next("remove it")
+		}
 		if c.isV1 {
 			s.crdSettings(c)
 			s.crdVersions(c)

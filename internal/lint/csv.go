@@ -159,8 +159,9 @@ func isImage(reference string) bool {
 	if strings.Contains(named[strings.LastIndex(named, "/")+1:], ":") && !imageTag.MatchString(named) {
 		return false
 	}
+	// It also takes the scheme of a URL for a registry.
 	_, err := imagename.ParseReference(reference)
-	return err == nil
+	return err == nil && !strings.Contains(reference, "//")
 }
 
 func relatedImages(s *subject) {

@@ -125,6 +125,8 @@ func unknownFields(s *subject) {
 		case parent == "status" || strings.HasPrefix(parent, "status."):
 		case strings.EqualFold(name, key):
 			s.warn(at, finding.FieldUnknown, "%s is spelt %s; an install takes either, but kubectl does not", key, name)
+		case parent == "spec" && key == "maxKubeVersion": // It is close to a field that means the opposite.
+			s.warn(at, finding.FieldUnknown, "%s has no effect: a CSV can only name the oldest Kubernetes that it takes", key)
 		case parent == "spec" && home != "":
 			s.warn(at, finding.FieldUnknown, "%s has no effect under spec", key).next("move it to %s", home)
 		default:

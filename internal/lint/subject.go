@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -188,12 +189,22 @@ func (s *subject) checkSaved(file place, data []byte, objects []bundle.Manifest)
 		case written == m.GVK.GroupVersion().String():
 		case m.GVK.Kind != v1alpha1.ClusterServiceVersionKind:
 			s.warn(file, finding.InvalidManifest, "%s %s has no apiVersion", m.GVK.Kind, m.Name).next("set it to %s", m.GVK.GroupVersion())
+		case written == nil && hasKeyInAnyCase(fields, "apiVersion"): // The rule for unknown fields tells of it.
 		case written == nil || written == "":
 			s.fail(file, finding.RefusedByOLM, "%s %s has no apiVersion", m.GVK.Kind, m.Name).next("set it to %s", m.GVK.GroupVersion())
 		default:
 			s.warn(file.at("apiVersion"), finding.CSVFieldInvalid, "the apiVersion of a %s is %s, not %.100v", m.GVK.Kind, m.GVK.GroupVersion(), written)
 		}
 	}
+}
+
+func hasKeyInAnyCase(fields map[string]any, want string) bool {
+	for key, value := range fields {
+		if value != nil && strings.EqualFold(key, want) {
+			return true
+		}
+	}
+	return false
 }
 
 // repairable saves a second parse of CRDs, which are most of a bundle.

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
-	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/chart"
 	"github.com/davit/davit/internal/cli/gather"
 	"github.com/davit/davit/internal/cli/kube"
@@ -110,12 +109,15 @@ func (t *teardown) giveBack(ctx context.Context) error {
 // releaseSubscriptions writes the status last, because it may be what shows the need for Manual.
 func (t *teardown) releaseSubscriptions(ctx context.Context, b bequest) error {
 	for _, sub := range b.subs {
-		patch := kube.Patch{Annotations: map[string]*string{davit.AnnotationHeldAt: nil}}
+		patch := kube.Patch{Annotations: map[string]*string{}}
+		for _, key := range takeover.StaleAnnotations(sub, b.plans) {
+			patch.Annotations[key] = nil
+		}
 		if takeover.Restraint(sub) != "" {
 			patch.Spec = map[string]v1alpha1.Approval{"installPlanApproval": v1alpha1.ApprovalManual}
 		}
 		var err error
-		if _, held := sub.Annotations[davit.AnnotationHeldAt]; held || patch.Spec != nil {
+		if len(patch.Annotations) > 0 || patch.Spec != nil {
 			_, err = t.client.Subscriptions.Patch(ctx, sub, patch)
 		}
 		if err == nil && takeover.Marked(sub) {
@@ -146,11 +148,11 @@ type conditioned struct {
 
 func (t *teardown) dropConditions(ctx context.Context, _ bequest) error {
 	for _, kind := range []catalogs.Object{
-		{Version: v1alpha1.GroupVersion, Kind: v1alpha1.CatalogSourceKind},
-		{Version: v1alpha1.GroupVersion, Kind: v1alpha1.InstallPlanKind},
-		{Version: operatorsv1.GroupVersion.Version, Kind: operatorsv1.OperatorGroupKind},
+		{Group: v1alpha1.GroupName, Version: v1alpha1.GroupVersion, Kind: v1alpha1.CatalogSourceKind},
+		{Group: v1alpha1.GroupName, Version: v1alpha1.GroupVersion, Kind: v1alpha1.InstallPlanKind},
+		{Group: v1alpha1.GroupName, Version: operatorsv1.GroupVersion.Version, Kind: operatorsv1.OperatorGroupKind},
+		{Group: "apiextensions.k8s.io", Version: "v1", Kind: crdKind},
 	} {
-		kind.Group = v1alpha1.GroupName
 		client := kube.Holding[conditioned](t.client, kind)
 		all, err := client.List(ctx, kube.Query{})
 		if err != nil && !apierrors.IsNotFound(err) {

@@ -6,11 +6,15 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/policy"
 )
+
+const annotationGeneratedBy = "olm.generated-by"
 
 // Restraint returns what holds an Automatic Subscription that OLM would not
 // see, or "". Such a Subscription is handed back as Manual.
@@ -65,7 +69,14 @@ func StatusForOLM(sub *v1alpha1.Subscription, plans []*v1alpha1.InstallPlan) v1a
 		return c.Type != v1alpha1.SubscriptionCatalogSourcesUnhealthy && !strings.HasSuffix(string(c.Type), string(v1alpha1.SubscriptionDeprecated))
 	})
 	if ref := status.InstallPlanRef; ref == nil || !slices.ContainsFunc(plans, func(ip *v1alpha1.InstallPlan) bool { return ip.UID == ref.UID }) {
-		status.InstallPlanRef, status.Install, status.InstallPlanGeneration = nil, nil, 0
+		status.InstallPlanRef, status.Install = nil, nil
+	}
+	// OLM numbers its next plan one above the Subscriptions', and makes none if a plan has that number.
+	status.InstallPlanGeneration = 0
+	for _, ip := range plans {
+		if ip.Namespace == sub.Namespace {
+			status.InstallPlanGeneration = max(status.InstallPlanGeneration, ip.Spec.Generation)
+		}
 	}
 	if status.CurrentCSV, status.State = status.InstalledCSV, v1alpha1.SubscriptionStateAtLatest; status.InstalledCSV == "" {
 		status.State = v1alpha1.SubscriptionStateNone
@@ -73,14 +84,33 @@ func StatusForOLM(sub *v1alpha1.Subscription, plans []*v1alpha1.InstallPlan) v1a
 	return status
 }
 
+// StaleAnnotations are those of sub that must go before it gets StatusForOLM.
+func StaleAnnotations(sub *v1alpha1.Subscription, plans []*v1alpha1.InstallPlan) []string {
+	keys := []string{davit.AnnotationHeldAt}
+	// Without a plan in the status, OLM goes back to the one that generated the
+	// Subscription. If that is gone, it resolves nothing in the namespace.
+	if Marked(sub) && StatusForOLM(sub, plans).InstallPlanRef == nil {
+		keys = append(keys, annotationGeneratedBy)
+	}
+	return slices.DeleteFunc(keys, func(key string) bool { return !metav1.HasAnnotation(sub.ObjectMeta, key) })
+}
+
 // Unreadable warns of a source that only davit can read, or returns nil.
 func Unreadable(source *v1alpha1.CatalogSource) *finding.Finding {
-	if !strings.HasPrefix(string(source.Spec.SourceType), davit.Prefix) {
-		return nil
+	ref := finding.Ref(v1alpha1.CatalogSourceKind, source.Namespace, source.Name)
+	switch kind := source.Spec.SourceType; {
+	case strings.HasPrefix(string(kind), davit.Prefix):
+		remedy := "build a catalog image of its content and point the source at that, or delete it"
+		if kind == davit.SourceTypeMarketplace {
+			remedy = "move its Subscriptions to another catalog, and delete the OperatorSource or CatalogSourceConfig of this name first"
+		}
+		return finding.New(finding.SourceUnsupported, ref, "has the type %s, which OLM cannot read; that can hold up every namespace that sees it", kind).
+			WithRemedy("%s", remedy).AsWarning()
+	case source.Spec.Address == "" && meta.IsStatusConditionTrue(source.Status.Conditions, davit.ConditionContentDropped):
+		return finding.New(finding.CatalogRefusedByOpm, ref, "has broken parts that davit leaves out, and for which OLM may refuse all of it").
+			WithRemedy("correct what its condition %s lists first", davit.ConditionContentDropped).AsWarning()
 	}
-	return finding.New(finding.SourceUnsupported, finding.Ref(v1alpha1.CatalogSourceKind, source.Namespace, source.Name),
-		"has the type %s, which OLM cannot read; that can hold up every namespace that sees it", source.Spec.SourceType).
-		WithRemedy("build a catalog image of its content and point the source at that, or delete it").AsWarning()
+	return nil
 }
 
 // AddedConditions are the types that davit adds to other kinds than Subscription.
@@ -89,5 +119,6 @@ func AddedConditions(kind string) []string {
 		v1alpha1.CatalogSourceKind: {davit.ConditionLoaded, davit.ConditionContentDropped, davit.ConditionContentWarnings, davit.ConditionSpecIgnored, davit.ConditionRefreshed},
 		v1alpha1.InstallPlanKind:   {"Warnings"},
 		"OperatorGroup":            {"Unusable"},
+		"CustomResourceDefinition": {davit.ConditionMigrationFailed},
 	}[kind]
 }

@@ -110,12 +110,13 @@ func ServesCatalog(o metav1.Object, source *v1alpha1.CatalogSource) bool {
 }
 
 // Dialled reports whether the address of any source leads to the Service or the pods that OLM runs for one.
-func Dialled(source *v1alpha1.CatalogSource, pods []corev1.Pod, all []v1alpha1.CatalogSource) bool {
+func Dialled(source *v1alpha1.CatalogSource, service *corev1.Service, pods []corev1.Pod, all []v1alpha1.CatalogSource) bool {
 	return slices.ContainsFunc(all, func(other v1alpha1.CatalogSource) bool {
-		host, _, _ := net.SplitHostPort(other.Spec.Address) // Without a port it leads nowhere.
+		host, _, _ := net.SplitHostPort(strings.ToLower(strings.TrimPrefix(other.Spec.Address, "dns:///"))) // Without a port it leads nowhere.
 		name, rest, _ := strings.Cut(host, ".")
 		namespace, _, _ := strings.Cut(rest, ".")
 		return name == source.Status.RegistryServiceStatus.ServiceName && cmp.Or(namespace, source.Namespace) == source.Namespace ||
+			slices.Contains(service.Spec.ClusterIPs, host) ||
 			slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
 				ip := pod.Status.PodIP
 				return ip != "" && (host == ip || name == strings.ReplaceAll(ip, ".", "-"))

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -11,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/finding"
 )
 
@@ -90,6 +92,57 @@ func TestHoldup(t *testing.T) {
 		}
 		if got := Holdup([]*v1alpha1.Subscription{sub}, tc.plans); got != tc.want {
 			t.Errorf("got %q, want %q", got, tc.want)
+		}
+	}
+}
+
+func TestOLMsNextPlanGetsAFreeNumber(t *testing.T) {
+	plan := func(namespace string, generation int) *v1alpha1.InstallPlan {
+		return &v1alpha1.InstallPlan{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, UID: "kept"}, Spec: v1alpha1.InstallPlanSpec{Generation: generation}}
+	}
+	sub := &v1alpha1.Subscription{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "team"},
+		Status:     v1alpha1.SubscriptionStatus{InstallPlanRef: &corev1.ObjectReference{UID: "abandoned"}, InstallPlanGeneration: 4},
+	}
+	status := StatusForOLM(sub, []*v1alpha1.InstallPlan{plan("team", 3), plan("team", 1), plan("other", 9)})
+	if status.InstallPlanRef != nil || status.InstallPlanGeneration != 3 {
+		t.Errorf("got the plan %v and the generation %d, want none and 3", status.InstallPlanRef, status.InstallPlanGeneration)
+	}
+}
+
+func TestUnreadable(t *testing.T) {
+	dropped := []metav1.Condition{{Type: davit.ConditionContentDropped, Status: metav1.ConditionTrue}}
+	for _, tc := range []struct {
+		spec       v1alpha1.CatalogSourceSpec
+		conditions []metav1.Condition
+		want       string
+	}{
+		{spec: v1alpha1.CatalogSourceSpec{SourceType: v1alpha1.SourceTypeGrpc}},
+		{spec: v1alpha1.CatalogSourceSpec{SourceType: v1alpha1.SourceTypeGrpc, Address: "server:50051"}, conditions: dropped},
+		{spec: v1alpha1.CatalogSourceSpec{SourceType: v1alpha1.SourceTypeGrpc}, conditions: dropped, want: "ContentDropped"},
+		{spec: v1alpha1.CatalogSourceSpec{SourceType: davit.SourceTypeUpload}, want: "build a catalog image"},
+		{spec: v1alpha1.CatalogSourceSpec{SourceType: davit.SourceTypeMarketplace}, want: "OperatorSource"},
+	} {
+		f := Unreadable(&v1alpha1.CatalogSource{Spec: tc.spec, Status: v1alpha1.CatalogSourceStatus{Conditions: tc.conditions}})
+		if (f == nil) != (tc.want == "") || f != nil && !strings.Contains(f.Remedy, tc.want) {
+			t.Errorf("%+v: got %v, want a remedy with %q", tc.spec, f, tc.want)
+		}
+	}
+}
+
+func TestDialled(t *testing.T) {
+	source := &v1alpha1.CatalogSource{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "olm"},
+		Status:     v1alpha1.CatalogSourceStatus{RegistryServiceStatus: &v1alpha1.RegistryServiceStatus{ServiceName: "shop"}},
+	}
+	service := &corev1.Service{Spec: corev1.ServiceSpec{ClusterIPs: []string{"192.0.2.1"}}}
+	pods := []corev1.Pod{{Status: corev1.PodStatus{PodIP: "192.0.2.2"}}}
+	for address, want := range map[string]bool{
+		"shop:50051": true, "shop.olm.svc:50051": true, "dns:///Shop.olm.svc:50051": true, "192.0.2.1:50051": true, "192.0.2.2:50051": true, "192-0-2-2.olm.pod:50051": true,
+		"": false, "shop.other.svc:50051": false, "192.0.2.3:50051": false,
+	} {
+		if got := Dialled(source, service, pods, []v1alpha1.CatalogSource{{Spec: v1alpha1.CatalogSourceSpec{Address: address}}}); got != want {
+			t.Errorf("%q: got %t", address, got)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -284,6 +285,13 @@ func (s *story) olmComesBack() {
 
 func (s *story) handBack() {
 	before := s.snapshot("shop", "careful", "eager")
+	for _, name := range []string{"careful", "eager"} {
+		rig.Edit(s.team.Namespace, name, func(sub *subscription) { metav1.SetMetaDataAnnotation(&sub.ObjectMeta, "olm.generated-by", "gone") })
+	}
+	migrating := rig.Get[crd](s.home.Namespace, "widgets.shop.example.com")
+	conditions := len(migrating.Status.Conditions)
+	migrating.Status.Conditions = append(migrating.Status.Conditions, apiextensionsv1.CustomResourceDefinitionCondition{Type: davit.ConditionMigrationFailed, Status: "True"})
+	s.home.Must(s.client.Status().Update(s.Context(), migrating))
 	s.begin("teardown", "--hand-back")(0,
 		"team/eager Manual, since only davit.dev/version", "team/newcomer Manual, since only davit.dev/held-at", "operators/shop Manual",
 		"CatalogSource team/examples", "OLM cannot read", "scale Deployment olm/olm-operator to 2", "the cluster is OLM's")
@@ -296,9 +304,17 @@ func (s *story) handBack() {
 	rig.AwaitGone[corev1.ConfigMap](home, "davit-takeover")
 	rig.AwaitGone[networkingv1.NetworkPolicy](home, "davit-manager")
 	rig.Want(home, "the catalog's conditions", len(rig.Get[v1alpha1.CatalogSource](home, "examples").Status.Conditions), 0)
+	rig.Want(home, "the CRD's conditions", len(rig.Get[crd](home, migrating.Name).Status.Conditions), conditions)
+	careful := rig.Get[subscription](s.team.Namespace, "careful")
 	for _, ip := range s.team.Plans() {
 		rig.Want(home, "the phase of "+ip.Name, ip.Status.Phase, v1alpha1.InstallPlanPhaseComplete)
+		if ip.Spec.Generation > careful.Status.InstallPlanGeneration {
+			s.Errorf("OLM could take %s for its next plan", ip.Name)
+		}
 	}
+	// Only careful has lost its plan.
+	rig.Want(home, "what generated the Subscriptions",
+		[]string{careful.Annotations["olm.generated-by"], rig.Get[subscription](s.team.Namespace, "eager").Annotations["olm.generated-by"]}, []string{"", "gone"})
 	var subs v1alpha1.SubscriptionList
 	home.Must(s.client.List(s.Context(), &subs))
 	for _, sub := range subs.Items {

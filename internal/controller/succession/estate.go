@@ -155,10 +155,11 @@ func (g *Guard) stopCatalog(ctx context.Context, cs *v1alpha1.CatalogSource, all
 			pods = append(pods, pod)
 		}
 	}
-	if takeover.Dialled(cs, pods, all) {
-		return nil
+	err := client.IgnoreNotFound(g.Direct.Get(ctx, client.ObjectKey{Namespace: cs.Namespace, Name: cs.Status.RegistryServiceStatus.ServiceName}, &service))
+	if err != nil || takeover.Dialled(cs, &service, pods, all) {
+		return err
 	}
-	errs := []error{client.IgnoreNotFound(g.Direct.Get(ctx, client.ObjectKey{Namespace: cs.Namespace, Name: cs.Status.RegistryServiceStatus.ServiceName}, &service))}
+	var errs []error
 	if takeover.ServesCatalog(&service, cs) {
 		errs = append(errs, g.remove(ctx, g.Direct, "Service", &service))
 	}

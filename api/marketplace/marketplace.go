@@ -17,6 +17,12 @@ var (
 	CatalogSourceConfigKind = schema.GroupVersionKind{Group: "operators.coreos.com", Version: "v2", Kind: "CatalogSourceConfig"}
 )
 
+// The finalizers with which an object of each kind waits for its children to be deleted.
+const (
+	OperatorSourceFinalizer      = "finalizer.operatorsources.operators.coreos.com"
+	CatalogSourceConfigFinalizer = "finalizer.catalogsourceconfigs.operators.coreos.com"
+)
+
 // AddToScheme registers the kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(OperatorSourceKind.GroupVersion(), &OperatorSource{}, &OperatorSourceList{})

@@ -154,8 +154,8 @@ func (t *teardown) dropConditions(ctx context.Context, _ bequest) error {
 		{Group: "apiextensions.k8s.io", Version: "v1", Kind: crdKind},
 	} {
 		client := kube.Holding[conditioned](t.client, kind)
-		all, err := client.List(ctx, kube.Query{})
-		if err != nil && !apierrors.IsNotFound(err) {
+		all, err := listIfServed(ctx, t.app, client)
+		if err != nil {
 			return err
 		}
 		for _, o := range all {

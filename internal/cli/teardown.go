@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -11,9 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
+	"github.com/davit/davit/api/marketplace"
 	packages "github.com/davit/davit/api/packages/v1"
 	"github.com/davit/davit/internal/chart"
 	"github.com/davit/davit/internal/cli/kube"
+	"github.com/davit/davit/internal/takeover"
 )
 
 // teardown is one run of the command.
@@ -28,7 +31,7 @@ func (t *teardown) run(ctx context.Context) error {
 	if err := runSteps(ctx, t.find, t.describe, t.describeHandBack); err != nil || t.dryRun {
 		return err
 	}
-	return runSteps(ctx, t.agree, t.stopManager, t.unregister, t.giveBack, t.removeTakeover, t.removeObjects, t.conclude)
+	return runSteps(ctx, t.agree, t.stopManager, t.unregister, t.releaseMarketplace, t.giveBack, t.removeTakeover, t.removeObjects, t.conclude)
 }
 
 func (a *app) teardownCommand() *cobra.Command {
@@ -106,6 +109,38 @@ func (t *teardown) unregister(ctx context.Context) error {
 		}
 		if err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// listIfServed returns all objects of a kind, and none if the cluster lacks it.
+func listIfServed[T any](ctx context.Context, a *app, client kube.Resource[T]) ([]*T, error) {
+	kind := client.Type()
+	served, err := a.client.Kinds(ctx, kind.GroupVersionKind().GroupVersion())
+	if !slices.Contains(served, kind.Kind) {
+		return nil, ignoreMissing(err)
+	}
+	return client.List(ctx, kube.Query{})
+}
+
+// releaseMarketplace removes the finalizers that would keep their objects and namespaces for ever.
+func (t *teardown) releaseMarketplace(ctx context.Context) error {
+	for kind, finalizer := range map[schema.GroupVersionKind]string{
+		marketplace.OperatorSourceKind: marketplace.OperatorSourceFinalizer, marketplace.CatalogSourceConfigKind: marketplace.CatalogSourceConfigFinalizer,
+	} {
+		client := kube.Holding[metadata](t.client, catalogs.Object{Group: kind.Group, Version: kind.Version, Kind: kind.Kind})
+		owners, err := listIfServed(ctx, t.app, client)
+		if err != nil {
+			return err
+		}
+		for _, o := range owners {
+			if !takeover.Tended(o) {
+				continue
+			}
+			if err := ignoreMissing(client.RemoveFinalizer(ctx, o, finalizer)); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

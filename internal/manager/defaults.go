@@ -22,7 +22,7 @@ const (
 	// createdDefaults, on the OLMConfig, lists the default objects that have had
 	// their turn. Without it, a restart would bring back what was deleted on purpose.
 	createdDefaults = "davit.dev/created-defaults.v1"
-	defaultsRetry   = 10 * time.Second
+	choreRetry      = 10 * time.Second
 )
 
 // defaults are what an OLM install comes with, as far as o asks for it.
@@ -54,12 +54,17 @@ func (p *parts) setupDefaults() error {
 	if len(defaults(p.Options)) == 0 {
 		return nil
 	}
+	return p.addChore("Cannot create the default objects yet", func(ctx context.Context) error { return createOnce(ctx, p.direct, defaults(p.Options)) })
+}
+
+// addChore has the leader call do until it succeeds, and log complaint each time that it fails.
+func (p *parts) addChore(complaint string, do func(context.Context) error) error {
 	return p.mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		// It fails only by ctx ending.
-		_ = wait.PollUntilContextCancel(ctx, defaultsRetry, true, func(ctx context.Context) (bool, error) {
-			err := createOnce(ctx, p.direct, defaults(p.Options))
+		_ = wait.PollUntilContextCancel(ctx, choreRetry, true, func(ctx context.Context) (bool, error) {
+			err := do(ctx)
 			if err != nil && ctx.Err() == nil {
-				p.Log.Error(err, "Cannot create the default objects yet")
+				p.Log.Error(err, complaint)
 			}
 			return err == nil, nil
 		})

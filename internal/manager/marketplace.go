@@ -19,11 +19,11 @@ type Marketplace struct {
 	Poll       time.Duration
 }
 
-// setupMarketplace adds nothing while that is off: no kind, no watch and no controller.
+// setupMarketplace adds no kind, watch or controller while that is off.
 func (p *parts) setupMarketplace(ctx context.Context) error {
 	namespaces := p.Marketplace.Namespaces
 	if len(namespaces) == 0 {
-		return nil
+		return p.addChore("Cannot remove the marketplace's finalizers yet", func(ctx context.Context) error { return marketplace.Release(ctx, p.cached, p.direct) })
 	}
 	if err := cluster.BootstrapMarketplace(ctx, p.direct, namespaces...); err != nil {
 		return err

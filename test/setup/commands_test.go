@@ -16,7 +16,9 @@ import (
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/davit/davit/api/marketplace"
 	"github.com/davit/davit/internal/chart"
+	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/source/image/imagetest"
 	"github.com/davit/davit/test/host"
 	"github.com/davit/davit/test/rig"
@@ -32,6 +34,7 @@ func TestOnASandbox(t *testing.T) {
 	must(t, err)
 	t.Run("SetupAndTeardown", func(t *testing.T) { testSetupAndTeardown(t, h, c) })
 	t.Run("Defaults", func(t *testing.T) { testDefaults(t, h, c) })
+	t.Run("LeavingTheMarketplace", func(t *testing.T) { testLeavingTheMarketplace(t, h, c) })
 }
 
 func testSetupAndTeardown(t *testing.T, h *host.Host, c client.Client) {
@@ -127,4 +130,39 @@ func testDefaults(t *testing.T, h *host.Host, c client.Client) {
 	h.StartManager()
 	awaitTurn("openshift-operators/global-operators")
 	rig.AwaitGone[v1alpha1.CatalogSource](global, source.Name)
+}
+
+// testLeavingTheMarketplace has invalid objects, which get their finalizers and contact nothing.
+func testLeavingTheMarketplace(t *testing.T, h *host.Host, c client.Client) {
+	n := &rig.Namespace{TB: t, Client: c, Name: "market"}
+	must(t, cluster.BootstrapMarketplace(t.Context(), c, n.Name))
+	add := func(name string, finalizers ...string) {
+		meta := metav1.ObjectMeta{Namespace: n.Name, Name: name, Finalizers: finalizers}
+		n.Create(&marketplace.OperatorSource{ObjectMeta: meta, Spec: marketplace.OperatorSourceSpec{Type: marketplace.TypeAppRegistry}})
+	}
+	restart := func(namespaces ...string) {
+		must(t, h.StopManager())
+		h.Options.Marketplace.Namespaces = namespaces
+		h.StartManager()
+	}
+	awaitFinalizers := func(each int) {
+		rig.Await(n, "source", func(s *marketplace.OperatorSource) bool {
+			return len(s.Finalizers) == each+1 && s.Finalizers[0] == "example.com/other"
+		})
+		rig.Await(n, "config", func(c *marketplace.CatalogSourceConfig) bool { return len(c.Finalizers) == each })
+	}
+	add("source", "example.com/other")
+	n.Create(&marketplace.CatalogSourceConfig{ObjectMeta: n.Meta("config")})
+	restart(n.Name)
+	awaitFinalizers(1)
+	restart()
+	awaitFinalizers(0)
+	restart(n.Name)
+	awaitFinalizers(1)
+
+	must(t, h.StopManager())
+	add("foreign", marketplace.OperatorSourceFinalizer)
+	davit(t, "teardown", "--kubeconfig", h.Kubeconfig).want(t, 0)
+	awaitFinalizers(0)
+	rig.Want(n, "the finalizers of what davit never served", len(rig.Get[marketplace.OperatorSource](n, "foreign").Finalizers), 1)
 }

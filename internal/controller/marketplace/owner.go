@@ -31,11 +31,11 @@ type kind struct {
 
 var (
 	operatorSources = kind{
-		api.OperatorSourceKind, "finalizer.operatorsources.operators.coreos.com", "opsrc-owner-", "marketplace.operatorSource",
+		api.OperatorSourceKind, api.OperatorSourceFinalizer, "opsrc-owner-", "marketplace.operatorSource",
 		func() owner { return operatorSource{&api.OperatorSource{}} },
 	}
 	configs = kind{
-		api.CatalogSourceConfigKind, "finalizer.catalogsourceconfigs.operators.coreos.com", "csc-owner-", "marketplace.catalogSourceConfig",
+		api.CatalogSourceConfigKind, api.CatalogSourceConfigFinalizer, "csc-owner-", "marketplace.catalogSourceConfig",
 		func() owner { return config{&api.CatalogSourceConfig{}} },
 	}
 )

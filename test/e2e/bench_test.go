@@ -24,13 +24,13 @@ func measure(b *testing.B, scenario func(round int) (timed, settle func())) {
 		b.StopTimer()
 		rounds++
 		timed, settle := scenario(rounds)
-		mark, start := shared.writes.mark(), time.Now()
+		mark, start := shared.Writes.Mark(), time.Now()
 		b.StartTimer()
 		timed()
 		b.StopTimer()
 		times = append(times, time.Since(start))
 		settle()
-		writes += len(shared.writes.since(mark))
+		writes += len(shared.Writes.Since(mark))
 		b.StartTimer()
 	}
 	slices.Sort(times)
@@ -68,7 +68,7 @@ func succeeded(n *rig.Namespace, name string) func() {
 
 // benchTenant returns a namespace whose OperatorGroup has its status already.
 func benchTenant(b *testing.B, operators ...fixture.Operator) *rig.Namespace {
-	n := shared.tenant(b, operators...)
+	n := shared.Tenant(b, operators...)
 	rig.Await(n, "own", func(g *operatorGroup) bool { return g.Status.LastUpdated != nil })
 	return n
 }

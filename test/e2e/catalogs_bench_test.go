@@ -26,7 +26,7 @@ func imageSource(n *rig.Namespace, registry, pkg string) *v1alpha1.CatalogSource
 func BenchmarkCatalogImageReady(b *testing.B) {
 	registry := imagetest.Registry(b)
 	measure(b, func(round int) (timed, settle func()) {
-		n := shared.namespace(b)
+		n := shared.Namespace(b)
 		cs := imageSource(n, registry, fmt.Sprint("ready-", round))
 		done := watchFor(n, &v1alpha1.CatalogSourceList{}, func(cs *v1alpha1.CatalogSource) bool {
 			return cs.Status.GRPCConnectionState != nil && cs.Status.GRPCConnectionState.LastObservedState == davit.StateReady
@@ -60,10 +60,10 @@ func BenchmarkUnchangedPoll(b *testing.B) {
 		watchFor(n, &v1alpha1.CatalogSourceList{}, func(cs *v1alpha1.CatalogSource) bool { return !cs.Status.LatestImageRegistryPoll.Equal(last) })()
 	}
 	awaitPoll()
-	mark, before := shared.writes.mark(), requests.Load()
+	mark, before := shared.Writes.Mark(), requests.Load()
 	for b.Loop() {
 		awaitPoll()
 	}
 	b.ReportMetric(float64(requests.Load()-before)/float64(b.N), "registry-requests/op")
-	b.ReportMetric(float64(len(shared.writes.since(mark)))/float64(b.N), "writes/op")
+	b.ReportMetric(float64(len(shared.Writes.Since(mark)))/float64(b.N), "writes/op")
 }

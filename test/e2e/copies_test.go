@@ -25,24 +25,24 @@ func TestARestartTouchesOnlyEditedCopies(t *testing.T) {
 	t.Parallel()
 	w := ownWorld(t, nil)
 	o := fixture.Operator{Package: "copied", Version: "1.0.0"}
-	n := w.namespace(t)
+	n := w.Namespace(t)
 	n.Group("global")
 	n.ByHand(o)
 	n.AwaitSucceeded(o.Name())
 	whole := func(c *csv) bool {
 		return c.Status.Phase == v1alpha1.CSVPhaseSucceeded && c.Status.Reason == v1alpha1.CSVReasonCopied && c.Status.Message != "" && c.Spec.DisplayName == o.Package
 	}
-	untouched, changed, emptied, renamed := w.namespace(t), w.namespace(t), w.namespace(t), w.namespace(t)
+	untouched, changed, emptied, renamed := w.Namespace(t), w.Namespace(t), w.Namespace(t), w.Namespace(t)
 	for _, target := range []*rig.Namespace{untouched, changed, emptied, renamed} {
 		rig.Await(target, o.Name(), whole)
 	}
-	want(t, "writes for a copy", len(w.writes.mentioning(0, untouched.Name)), 2)
+	want(t, "writes for a copy", len(w.Writes.Mentioning(0, untouched.Name)), 2)
 
 	n.Must(w.StopManager())
 	patch := func(text string) client.Patch { return client.RawPatch(types.MergePatchType, []byte(text)) }
-	n.Must(w.client.Status().Patch(t.Context(), rig.Get[csv](changed, o.Name()), patch(`{"status":{"phase":"Failed"}}`)))
-	n.Must(w.client.Status().Patch(t.Context(), rig.Get[csv](emptied, o.Name()), patch(`{"status":{"message":null}}`)))
-	n.Must(w.client.Patch(t.Context(), rig.Get[csv](renamed, o.Name()), patch(`{"spec":{"displayName":"mine"}}`)))
+	n.Must(w.Client.Status().Patch(t.Context(), rig.Get[csv](changed, o.Name()), patch(`{"status":{"phase":"Failed"}}`)))
+	n.Must(w.Client.Status().Patch(t.Context(), rig.Get[csv](emptied, o.Name()), patch(`{"status":{"message":null}}`)))
+	n.Must(w.Client.Patch(t.Context(), rig.Get[csv](renamed, o.Name()), patch(`{"spec":{"displayName":"mine"}}`)))
 	var (
 		mu       sync.Mutex
 		requests []string
@@ -56,7 +56,7 @@ func TestARestartTouchesOnlyEditedCopies(t *testing.T) {
 		})
 	})
 	w.StartManager()
-	for _, target := range []*rig.Namespace{changed, emptied, renamed, w.namespace(t)} {
+	for _, target := range []*rig.Namespace{changed, emptied, renamed, w.Namespace(t)} {
 		rig.Await(target, o.Name(), whole)
 	}
 	n.Must(w.StopManager())
@@ -77,7 +77,7 @@ func TestProtectedNamespacesKeepTheirCopies(t *testing.T) {
 	t.Parallel()
 	w := ownWorld(t, nil)
 	o := fixture.Operator{Package: "copied", Version: "1.0.0"}
-	n, protected, other := w.namespace(t), w.namespace(t), w.namespace(t)
+	n, protected, other := w.Namespace(t), w.Namespace(t), w.Namespace(t)
 	n.Group("global")
 	n.ByHand(o)
 	kept := protected.AwaitPhase(o.Name(), v1alpha1.CSVPhaseSucceeded, v1alpha1.CSVReasonCopied)

@@ -25,12 +25,12 @@ func TestRealOperators(t *testing.T) {
 	fixture.Long(t)
 	w := ownWorld(t, map[string]string{"starter": filepath.Join(fixture.Corpus(t, "starter"), "operators")})
 	tenant := func(t *testing.T) *rig.Namespace {
-		n := rig.NewNamespace(t, w.client, "starter")
+		n := rig.NewNamespace(t, w.Client, "starter")
 		n.Group("own", n.Name)
 		return n
 	}
 	global := func(t *testing.T) *rig.Namespace {
-		n := rig.NewNamespace(t, w.client, "starter")
+		n := rig.NewNamespace(t, w.Client, "starter")
 		n.Group("own")
 		return n
 	}
@@ -116,9 +116,9 @@ func TestRealOperators(t *testing.T) {
 		for _, n := range running {
 			n.TB = t
 		}
-		w.namespace(t, chain("marker", "1.0.0", "1.1.0")...)
-		w.probe(t, 0, running...)
-		want(t, "writes", w.probe(t, w.writes.mark(), running...), []string{})
+		w.Namespace(t, chain("marker", "1.0.0", "1.1.0")...)
+		probe(t, w, 0, running...)
+		want(t, "writes", probe(t, w, w.Writes.Mark(), running...), []string{})
 	})
 }
 
@@ -155,7 +155,7 @@ func TestPerformanceAddonFollowsItsChannels(t *testing.T) {
 	const pkg = "performance-addon-operator"
 	field := fixture.Corpus(t, "field")
 	w := ownWorld(t, map[string]string{"field": filepath.Join(field, "operators")})
-	n := rig.NewNamespace(t, w.client, "field")
+	n := rig.NewNamespace(t, w.Client, "field")
 	n.Group("all")
 	n.Subscribe(pkg, rig.Channel("4.7"))
 	n.AwaitLatest(pkg, pkg+".v4.7.0")

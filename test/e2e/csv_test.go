@@ -25,7 +25,7 @@ func byHand(n *rig.Namespace, o fixture.Operator) *csv {
 func TestYoungerOfTwoRivalCSVsFails(t *testing.T) {
 	t.Parallel()
 	o, rival := fixture.Operator{Package: "needy", Version: "1.0.0"}, fixture.Operator{Package: "needy", Version: "2.0.0"}
-	n := shared.namespace(t)
+	n := shared.Namespace(t)
 	n.ByHand(o)
 	n.AwaitPhase(o.Name(), v1alpha1.CSVPhaseFailed, v1alpha1.CSVReasonNoOperatorGroup)
 	n.Group("own", n.Name)
@@ -41,7 +41,7 @@ func TestCSVRecoversFromLosingItsPods(t *testing.T) {
 	o := fixture.Operator{Package: "sickly", Version: "1.0.0", EditCSV: func(c *csv) {
 		c.Spec.InstallStrategy.StrategySpec.DeploymentSpecs[0].Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
 	}}
-	n := shared.tenant(t, o)
+	n := shared.Tenant(t, o)
 	n.Subscribe("sickly")
 	n.AwaitLatest("sickly", o.Name())
 	setImage := func(image string) {
@@ -57,7 +57,7 @@ func TestCSVRecoversFromLosingItsPods(t *testing.T) {
 func TestMalformedCSVStopsNothingElse(t *testing.T) {
 	t.Parallel()
 	o := fixture.Operator{Package: "bystander", Version: "1.0.0"}
-	n := shared.tenant(t, o)
+	n := shared.Tenant(t, o)
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(byHand(n, fixture.Operator{Package: "odd", Version: "1.0.0"}))
 	n.Must(err)
 	n.Must(unstructured.SetNestedField(fields, "one", "spec", "version"))

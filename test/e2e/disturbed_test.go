@@ -30,12 +30,12 @@ func TestRefusedStepFailsThePlanUntilItsCauseIsGone(t *testing.T) {
 	t.Parallel()
 	v := chain("rationed", "1.0.0", "2.0.0")
 	v[1].Manifests = map[string]string{"service.yaml": "{apiVersion: v1, kind: Service, metadata: {name: metrics}, spec: {ports: [{port: 80}]}}"}
-	n := shared.tenant(t, v[0])
+	n := shared.Tenant(t, v[0])
 	allow := n.RefuseWrites("", "services")
 	n.Subscribe("rationed")
 	n.AwaitLatest("rationed", v[0].Name())
 
-	shared.publish(n, v[1])
+	shared.Publish(n, v[1])
 	sub := n.AwaitBlocked("rationed", finding.StepFailed, "Service "+n.Name+"/metrics", rig.Refusal)
 	want(t, "InstallPlanFailed", sub.Status.GetCondition(v1alpha1.SubscriptionInstallPlanFailed).Reason, "InstallComponentFailed")
 	n.AwaitPhase(v[1].Name(), v1alpha1.CSVPhasePending, v1alpha1.CSVReasonRequirementsUnknown)
@@ -49,7 +49,7 @@ func TestRefusedStepFailsThePlanUntilItsCauseIsGone(t *testing.T) {
 func TestForgedPlanDoesNotRun(t *testing.T) {
 	t.Parallel()
 	o := fixture.Operator{Package: "forged", Version: "1.0.0"}
-	n := shared.tenant(t, o)
+	n := shared.Tenant(t, o)
 	n.Subscribe("forged", rig.Manual)
 	offer := n.AwaitOffer("forged", o.Name())
 	forged := &installPlan{ObjectMeta: n.Meta("install-forged"), Spec: offer.Spec}
@@ -74,22 +74,20 @@ func TestOwnCluster(t *testing.T) {
 // probe has the manager look at every object of the namespaces again, and returns
 // the writes of that pass. To know that the pass is over without sleeping, it
 // installs an operator elsewhere, whose work queues up behind.
-func (w *world) probe(tb testing.TB, from int, namespaces ...*rig.Namespace) []string {
+func probe(tb testing.TB, w *world, from int, namespaces ...*rig.Namespace) []string {
 	tb.Helper()
 	for _, n := range namespaces {
 		n.Create(&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: n.Name, GenerateName: "nudge-"}})
-		rig.Edit(n, "own", func(g *operatorGroup) { g.Labels = map[string]string{"nudge": fmt.Sprint(w.writes.mark())} })
+		rig.Edit(n, "own", func(g *operatorGroup) { g.Labels = map[string]string{"nudge": fmt.Sprint(w.Writes.Mark())} })
 	}
-	marker := w.tenant(tb)
+	marker := w.Tenant(tb)
 	marker.Subscribe("marker", rig.Starting("marker.v1.0.0"))
 	awaitIndex(marker, marker.AwaitLatest("marker", "marker.v1.1.0"))
 	roles := awaitGroupRoles(marker)
-	return slices.DeleteFunc(w.writes.since(from), func(line string) bool {
+	return slices.DeleteFunc(w.Writes.Since(from), func(line string) bool {
 		// The marker's records are created and updated; its bundles are stored already.
-		// A request to create an Operator has no name, but the status that follows does.
 		return strings.Contains(line, marker.Name) || strings.Contains(line, "marker") || strings.Contains(line, "davit-record-") ||
-			slices.Contains(roles, path.Base(line)) ||
-			line == "POST /api/v1/namespaces/olm/secrets" || line == "POST /apis/operators.coreos.com/v1/operators"
+			slices.Contains(roles, path.Base(line)) || line == "POST /api/v1/namespaces/olm/secrets"
 	})
 }
 
@@ -114,7 +112,7 @@ func testSettled(t *testing.T, w *world) {
 	app := fixture.Operator{Package: "app", Version: "1.0.0", Requires: map[string]string{"db": "<2.0.0"}}
 	unfit := fixture.Operator{Package: "unfit", Version: "1.0.0", EditCSV: func(c *csv) { c.Spec.MinKubeVersion = "9.0.0" }}
 	broken := fixture.Operator{Package: "broken", Version: "1.0.0", Image: "registry.invalid/broken:missing"}
-	n := w.namespace(t, slices.Concat(db, manual, chain("marker", "1.0.0", "1.1.0"), []fixture.Operator{app, unfit, broken})...)
+	n := w.Namespace(t, slices.Concat(db, manual, chain("marker", "1.0.0", "1.1.0"), []fixture.Operator{app, unfit, broken})...)
 	n.Group("own")
 	n.Subscribe("app")
 	n.Subscribe("manual", rig.Manual, rig.Starting(manual[0].Name()))
@@ -132,7 +130,7 @@ func testSettled(t *testing.T, w *world) {
 	// What only the manager's memory knows must not be lost and found again.
 	found := fixture.Operator{Package: "found", Version: "1.0.0"}
 	idle := fixture.Operator{Package: "idle", Version: "1.0.0", Manifests: map[string]string{"kept.yaml": configMap("kept", ""), "lost.yaml": configMap("lost", "")}}
-	ailing := w.tenant(t, idle)
+	ailing := w.Tenant(t, idle)
 	ailing.ByHand(found)
 	ailing.Subscribe(found.Package, rig.Starting(found.Name()))
 	ailing.Subscribe(idle.Package)
@@ -145,19 +143,19 @@ func testSettled(t *testing.T, w *world) {
 	ailing.AwaitCondition(idle.Package, davit.ConditionDrifted, string(finding.DeploymentEdited))
 
 	// A manager must also start with this in the cluster.
-	other := w.namespace(t)
+	other := w.Namespace(t)
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(byHand(other, fixture.Operator{Package: "malformed", Version: "1.0.0"}))
 	n.Must(err)
 	n.Must(unstructured.SetNestedField(fields, "one", "spec", "version"))
 	other.Create(&unstructured.Unstructured{Object: fields})
 
-	w.probe(t, 0, n, ailing)
-	want(t, "writes at rest", w.probe(t, w.writes.mark(), n, ailing), []string{})
+	probe(t, w, 0, n, ailing)
+	want(t, "writes at rest", probe(t, w, w.Writes.Mark(), n, ailing), []string{})
 
-	mark := w.writes.mark()
+	mark := w.Writes.Mark()
 	n.Must(w.StopManager())
 	w.StartManager()
-	want(t, "writes after a restart", w.probe(t, mark, n, ailing), []string{})
+	want(t, "writes after a restart", probe(t, w, mark, n, ailing), []string{})
 }
 
 func testFewWrites(t *testing.T, w *world) {
@@ -165,16 +163,16 @@ func testFewWrites(t *testing.T, w *world) {
 	// four. davit adds the stored bundle and the record. A slow machine shows more progress.
 	const objects, statuses = 28, 12
 	o := fixture.Operator{Package: "counted", Version: "1.0.0"}
-	n := w.tenant(t, o)
+	n := w.Tenant(t, o)
 	// The group's own writes are not the install's.
 	group := rig.Await(n, "own", func(g *operatorGroup) bool { return g.Status.LastUpdated != nil })
 	rig.Await(n, n.Name, func(ns *corev1.Namespace) bool {
 		return metav1.HasLabel(ns.ObjectMeta, "olm.operatorgroup.uid/"+string(group.UID))
 	})
-	mark := w.writes.mark()
+	mark := w.Writes.Mark()
 	n.Subscribe("counted")
 	awaitIndex(n, n.AwaitLatest("counted", o.Name()))
-	writes := w.writes.since(mark)
+	writes := w.Writes.Since(mark)
 	others := slices.DeleteFunc(slices.Clone(writes), func(line string) bool { return strings.HasSuffix(line, "/status") })
 	if len(others) > objects || len(writes)-len(others) > statuses || len(writes) == 0 {
 		t.Errorf("%d writes:\n%s", len(writes), strings.Join(writes, "\n"))
@@ -190,8 +188,8 @@ func serverError(req *http.Request) *http.Response {
 
 func testRestartMidPlan(t *testing.T, w *world) {
 	o := fixture.Operator{Package: "resumed", Version: "1.0.0"}
-	n := w.tenant(t, o)
-	w.writes.intercept(func(req *http.Request) *http.Response {
+	n := w.Tenant(t, o)
+	w.Writes.Intercept(func(req *http.Request) *http.Response {
 		if strings.Contains(req.URL.Path, "/rolebindings/") {
 			return serverError(req)
 		}
@@ -205,10 +203,10 @@ func testRestartMidPlan(t *testing.T, w *world) {
 		return nil
 	})
 	n.Must(w.StopManager())
-	w.writes.intercept(nil)
+	w.Writes.Intercept(nil)
 
 	// The plan needs its catalog no more.
-	n.Must(os.RemoveAll(filepath.Join(w.tree(), "resumed")))
+	n.Must(os.RemoveAll(filepath.Join(w.Tree(), "resumed")))
 	w.StartManager()
 	n.AwaitSucceeded(o.Name())
 	sub := n.AwaitBlocked("resumed", finding.PackageNotFound)

@@ -84,7 +84,7 @@ func TestInstallWritesWhatOLMsUsersRead(t *testing.T) {
 		d := &c.Spec.InstallStrategy.StrategySpec.DeploymentSpecs[0]
 		d.Label, d.Spec.Template.Annotations = map[string]string{"declared": "yes"}, map[string]string{"shared": "from the pod"}
 	}}
-	n := shared.tenant(t, o)
+	n := shared.Tenant(t, o)
 	n.Subscribe("plain")
 	sub := n.AwaitLatest("plain", o.Name())
 
@@ -127,7 +127,7 @@ func TestInstallWritesWhatOLMsUsersRead(t *testing.T) {
 func TestDependenciesComeInOnePlan(t *testing.T) {
 	t.Parallel()
 	app := fixture.Operator{Package: "dep-app", Version: "1.0.0", Requires: map[string]string{"dep-db": "<2.0.0"}}
-	n := shared.tenant(t, append(chain("dep-db", "1.0.0", "2.0.0"), app)...)
+	n := shared.Tenant(t, append(chain("dep-db", "1.0.0", "2.0.0"), app)...)
 	n.Subscribe("dep-app")
 	n.AwaitLatest("dep-app", app.Name())
 	want(t, "the dependency's phase once the dependant is ready", rig.Get[csv](n, "dep-db.v1.0.0").Status.Phase, v1alpha1.CSVPhaseSucceeded)
@@ -168,7 +168,7 @@ func TestOtherManifestsComeAndGoWithTheCSV(t *testing.T) {
 		// Server-side apply cannot represent an unknown field.
 		"service.yaml": "{apiVersion: v1, kind: Service, metadata: {name: metrics}, spec: {ports: [{port: 80}], colour: red}}",
 	}}
-	n := shared.tenant(t, o)
+	n := shared.Tenant(t, o)
 	n.Subscribe("extras")
 	sub := n.AwaitLatest("extras", o.Name())
 	for _, object := range []client.Object{
@@ -212,7 +212,7 @@ func TestBundleLargerThanARequest(t *testing.T) {
 		o.Manifests[name+".yaml"] = configMap(name, base64.StdEncoding.EncodeToString(noise))
 	}
 	o.EditCRD = func(c *crd) { c.Spec.Versions[0].Schema.OpenAPIV3Schema.Description = strings.Repeat("long ", 220_000) }
-	n := shared.tenant(t, o)
+	n := shared.Tenant(t, o)
 	n.Subscribe("large")
 	n.AwaitLatest("large", o.Name())
 	want(t, "the last part", rig.Get[corev1.ConfigMap](n, "part-4").Data["key"] == base64.StdEncoding.EncodeToString(noise), true)
@@ -221,7 +221,7 @@ func TestBundleLargerThanARequest(t *testing.T) {
 func TestGroupForAllNamespacesExtendsPermissions(t *testing.T) {
 	t.Parallel()
 	o := fixture.Operator{Package: "global", Version: "1.0.0"}
-	n := shared.namespace(t, o)
+	n := shared.Namespace(t, o)
 	n.Group("all")
 	n.Subscribe("global")
 	n.AwaitLatest("global", o.Name())
@@ -261,7 +261,7 @@ func grant(n *rig.Namespace, account string, rules ...rbacv1.PolicyRule) {
 func TestConfigReachesTheDeployment(t *testing.T) {
 	t.Parallel()
 	o := fixture.Operator{Package: "configured", Version: "1.0.0"}
-	n := shared.tenant(t, o)
+	n := shared.Tenant(t, o)
 	level := func(value string) corev1.EnvVar { return corev1.EnvVar{Name: "LEVEL", Value: value} }
 	sub := n.Subscribe("configured", func(spec *v1alpha1.SubscriptionSpec) {
 		spec.Config = &v1alpha1.SubscriptionConfig{Env: []corev1.EnvVar{level("1")}, Annotations: map[string]string{"team": "a"}}
@@ -283,7 +283,7 @@ func TestConfigReachesTheDeployment(t *testing.T) {
 func TestDeletedCSVStaysDeletedUntilItsPlanIs(t *testing.T) {
 	t.Parallel()
 	o := fixture.Operator{Package: "undone", Version: "1.0.0"}
-	n := shared.tenant(t, o)
+	n := shared.Tenant(t, o)
 	n.Subscribe("undone")
 	first := n.AwaitLatest("undone", o.Name()).Status.InstallPlanRef.Name
 	n.Delete(&csv{ObjectMeta: n.Meta(o.Name())})

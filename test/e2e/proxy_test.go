@@ -22,7 +22,7 @@ import (
 func TestClusterProxy(t *testing.T) {
 	t.Parallel()
 	o := fixture.Operator{Package: "proxied", Version: "1.0.0"}
-	n := ownWorld(t, nil).tenant(t, o)
+	n := ownWorld(t, nil).Tenant(t, o)
 	n.Subscribe(o.Package)
 	n.AwaitLatest(o.Package, o.Name())
 	awaitVariables := func(want ...string) {

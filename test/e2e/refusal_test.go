@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"slices"
-	"strings"
 	"testing"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
@@ -19,22 +17,18 @@ import (
 // Events for a namespace and the operators refused in it.
 func wantOnlyStatus(n *rig.Namespace, operators ...fixture.Operator) {
 	n.Helper()
-	words := []string{"/" + n.Name + "/"}
+	var words []string
 	for _, o := range operators {
 		words = append(words, o.Group(), o.Name())
 	}
-	writes := shared.writes.mentioning(0, words...)
-	if others := slices.DeleteFunc(slices.Clone(writes), func(line string) bool {
-		return strings.HasSuffix(line, "/status") || strings.Contains(line, "/events")
-	}); len(others) > 0 || len(writes) == 0 {
-		n.Errorf("want status writes and no others, got %v", writes)
-	}
+	shared.Writes.WantPrevented(n, 0, words...)
+	rig.Want(n, "plans", len(n.Plans()), 0)
 }
 
 func TestExactlyOneOperatorGroup(t *testing.T) {
 	t.Parallel()
 	o := fixture.Operator{Package: "grouped", Version: "1.0.0", EditCSV: func(c *csv) { c.Spec.InstallModes[1].Supported = false }}
-	n := shared.namespace(t, o)
+	n := shared.Namespace(t, o)
 	n.Subscribe("grouped")
 	n.AwaitBlocked("grouped", finding.NoOperatorGroup, n.Name, "targetNamespaces: ["+n.Name+"]")
 
@@ -69,7 +63,7 @@ func TestPreflightTellsEverythingAndWritesNothing(t *testing.T) {
 			"job.yaml":     "{apiVersion: batch/v1, kind: Job, metadata: {name: migrate}}",
 		},
 	}
-	n := shared.tenant(t, provider, o)
+	n := shared.Tenant(t, provider, o)
 	n.Subscribe("unfit")
 	sub := n.AwaitBlocked("unfit", finding.KubernetesTooOld, "5 problems", "fails a dry run", "9.1.0", "Job migrate", "ServiceMonitor", "Route", "requires unfit-db.v1.0.0", "webhook check.example.com")
 	want(t, "InstallPlanFailed", sub.Status.GetCondition(v1alpha1.SubscriptionInstallPlanFailed).Reason, "InstallCheckFailed")
@@ -82,7 +76,7 @@ func TestInstallResumesOnceAKindIsServed(t *testing.T) {
 	o := fixture.Operator{Package: "patient", Version: "1.0.0", EditCSV: func(c *csv) {
 		c.Spec.NativeAPIs = []metav1.GroupVersionKind{{Group: api.Group(), Version: "v1", Kind: "Widget"}}
 	}}
-	n := shared.tenant(t, o)
+	n := shared.Tenant(t, o)
 	n.Subscribe("patient")
 	n.AwaitBlocked("patient", finding.KindNotServed, api.Group())
 	n.Create(api.CRD())
@@ -93,12 +87,12 @@ func TestFailingPodIsNamedAndAFixInstalls(t *testing.T) {
 	t.Parallel()
 	crashing := fixture.Operator{Package: "crashing", Version: "1.0.0", Image: "registry.invalid/crashing:crash"}
 	dependant := fixture.Operator{Package: "let-down", Version: "1.0.0", Requires: map[string]string{"crashing": ">=1.0.0"}}
-	n := shared.tenant(t, crashing, dependant)
+	n := shared.Tenant(t, crashing, dependant)
 	n.Subscribe("let-down")
 	sub := n.AwaitBlocked("let-down", finding.ContainerCrashing, "waits for a dependency: crashing.v1.0.0", crashing.Image, "Pod "+n.Name+"/crashing-")
 	want(t, "state", sub.Status.State, v1alpha1.SubscriptionStateUpgradePending)
 
-	shared.publish(n, fixture.Operator{Package: "crashing", Version: "1.0.1", Replaces: "1.0.0"})
+	shared.Publish(n, fixture.Operator{Package: "crashing", Version: "1.0.1", Replaces: "1.0.0"})
 	n.AwaitLatest("crashing-stable-tree-olm", "crashing.v1.0.1")
 	n.AwaitLatest("let-down", dependant.Name())
 }

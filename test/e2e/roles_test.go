@@ -2,12 +2,8 @@ package e2e
 
 import (
 	"fmt"
-	"io"
-	"net/http"
-	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/render"
@@ -33,22 +29,4 @@ func awaitGroupRoles(n *rig.Namespace) (names []string) {
 		return nil
 	})
 	return names
-}
-
-// target is the path of a write. That of a new ClusterRole gains its name, since nothing else tells whose it is.
-func target(req *http.Request) (string, error) {
-	if req.Method != http.MethodPost || !strings.HasSuffix(req.URL.Path, "/clusterroles") {
-		return req.URL.Path, nil
-	}
-	body, err := req.GetBody()
-	if err != nil {
-		return "", err
-	}
-	data, err := io.ReadAll(body)
-	if err != nil {
-		return "", err
-	}
-	var role rbacv1.ClusterRole
-	_, _, err = scheme.Codecs.UniversalDeserializer().Decode(data, nil, &role)
-	return req.URL.Path + "/" + role.Name, err
 }

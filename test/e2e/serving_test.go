@@ -36,7 +36,7 @@ func TestServing(t *testing.T) {
 	v := chain("served", "1.0.0", "2.0.0", "3.0.0")
 	first, second, doomed := withEveryCaller(v[0], "v1alpha1", "v1"), withEveryCaller(v[1], "v1alpha1", "v1", "v2"), withEveryCaller(v[2], "v1alpha1", "v1", "v2")
 	doomed.Manifests = map[string]string{"doomed.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: doomed}}"}
-	n := w.namespace(t, append(chain("marker", "1.0.0", "1.1.0"), first)...)
+	n := w.Namespace(t, append(chain("marker", "1.0.0", "1.1.0"), first)...)
 	n.Group("own")
 	n.Subscribe(first.Package)
 	n.AwaitLatest(first.Package, first.Name())
@@ -80,14 +80,14 @@ func TestServing(t *testing.T) {
 		sandboxtest.Eventually(t, "calls to pass", func() error { return s.call(t.Context()) })
 	})
 	step("no writes at rest or after a restart", func(t *testing.T, n *rig.Namespace) {
-		w.probe(t, 0, n)
-		mark := w.writes.mark()
+		probe(t, w, 0, n)
+		mark := w.Writes.Mark()
 		n.Must(w.StopManager())
 		w.StartManager()
-		want(t, "writes", w.probe(t, mark, n), []string{})
+		want(t, "writes", probe(t, w, mark, n), []string{})
 	})
 	step("an upgrade moves the stored version", func(t *testing.T, n *rig.Namespace) {
-		w.publish(n, second)
+		w.Publish(n, second)
 		n.AwaitLatest(second.Package, second.Name())
 		rig.Await(n, second.CRD().Name, func(crd *apiextensionsv1.CustomResourceDefinition) bool {
 			return slices.Equal(crd.Status.StoredVersions, []string{"v1", "v2"}) && !metav1.HasAnnotation(crd.ObjectMeta, render.AnnotationStorage)
@@ -97,7 +97,7 @@ func TestServing(t *testing.T) {
 		sandboxtest.Eventually(t, "calls to pass", func() error { return s.call(t.Context()) })
 	})
 	step("a failed plan leaves the Service with the old version", func(t *testing.T, n *rig.Namespace) {
-		w.writes.intercept(func(req *http.Request) *http.Response {
+		w.Writes.Intercept(func(req *http.Request) *http.Response {
 			if !strings.HasSuffix(req.URL.Path, "/configmaps/doomed") || req.URL.Query().Has("dryRun") {
 				return nil
 			}
@@ -106,13 +106,13 @@ func TestServing(t *testing.T) {
 				Body: io.NopCloser(strings.NewReader("never")),
 			}
 		})
-		w.publish(n, doomed)
+		w.Publish(n, doomed)
 		rig.Await(n, doomed.Package, func(sub *subscription) bool { return rig.Is(sub, v1alpha1.SubscriptionInstallPlanFailed) })
 		rig.Await(n, render.ServiceName(doomed.Package), func(s *corev1.Service) bool { return s.Labels[render.LabelOwner] == second.Name() })
-		w.probe(t, 0, n)
-		mark := w.writes.mark()
-		w.probe(t, mark, n)
-		want(t, "writes to its Service and Secret", w.writes.mentioning(mark, render.ServiceName(doomed.Package)), []string{})
+		probe(t, w, 0, n)
+		mark := w.Writes.Mark()
+		probe(t, w, mark, n)
+		want(t, "writes to its Service and Secret", w.Writes.Mentioning(mark, render.ServiceName(doomed.Package)), []string{})
 		n.Must(s.call(t.Context()))
 	})
 }

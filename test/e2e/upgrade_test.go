@@ -40,12 +40,12 @@ func awaitCollected(n *rig.Namespace, key client.ObjectKey) {
 func TestUpgradeGoesHopByHop(t *testing.T) {
 	t.Parallel()
 	versions := chain("hops", "1.0.0", "1.1.0", "1.2.0", "1.3.0", "1.4.0", "1.5.0", "1.6.0")
-	n := shared.tenant(t, versions[0])
+	n := shared.Tenant(t, versions[0])
 	n.Subscribe("hops")
 	n.AwaitLatest("hops", versions[0].Name())
 	first, deployment := storedBundle(n, &n.Plans()[0]), rig.Get[appsv1.Deployment](n, "hops")
 
-	shared.publish(n, versions[1:]...)
+	shared.Publish(n, versions[1:]...)
 	n.AwaitLatest("hops", "hops.v1.6.0")
 	n.WantCSVs("hops.v1.6.0")
 	var kept []string
@@ -89,12 +89,12 @@ func TestUpgradeReplacesObjectsAndPermissions(t *testing.T) {
 		c.Spec.Skips = []string{"changes.v1.0.0"}
 		c.Spec.InstallStrategy.StrategySpec.DeploymentSpecs[0].Name = "renamed"
 	}
-	n := shared.tenant(t, v[0])
+	n := shared.Tenant(t, v[0])
 	n.Subscribe("changes")
 	n.AwaitLatest("changes", v[0].Name())
 	rig.Edit(n, "kept", func(cm *corev1.ConfigMap) { cm.Data["mine"] = "yes" })
 
-	shared.publish(n, v[1])
+	shared.Publish(n, v[1])
 	n.AwaitLatest("changes", v[1].Name())
 	want(t, "spec.replaces", rig.Get[csv](n, v[1].Name()).Spec.Replaces, v[0].Name())
 	rig.AwaitGone[corev1.ConfigMap](n, "old")
@@ -109,7 +109,7 @@ func TestDependantWaitsForItsProvidersHops(t *testing.T) {
 	t.Parallel()
 	db := chain("hopping-db", "1.0.0", "2.0.0", "3.0.0", "4.0.0")
 	app := fixture.Operator{Package: "hopping-app", Version: "1.0.0", Requires: map[string]string{"hopping-db": ">=4.0.0"}}
-	n := shared.tenant(t, append(db, app)...)
+	n := shared.Tenant(t, append(db, app)...)
 	n.Subscribe("hopping-db", rig.Starting(db[0].Name()))
 	n.Subscribe("hopping-app")
 	rig.Await(n, "hopping-app", func(sub *subscription) bool {
@@ -126,7 +126,7 @@ func TestRefusedUpgradeStopsOnlyItself(t *testing.T) {
 	db := chain("refused-db", "1.0.0", "2.0.0")
 	db[1].EditCSV = func(c *csv) { c.Spec.MinKubeVersion = "9.0.0" }
 	app := fixture.Operator{Package: "refused-app", Version: "1.0.0", Requires: map[string]string{"refused-db": ">=1.0.0"}}
-	n := shared.tenant(t, db[0], db[1], app)
+	n := shared.Tenant(t, db[0], db[1], app)
 	n.Subscribe("refused-db", rig.Starting(db[0].Name()))
 	sub := n.AwaitBlocked("refused-db", finding.KubernetesTooOld, db[1].Name(), "9.0.0")
 	want(t, "the old version runs on", rig.Is(sub, davit.ConditionReady), true)
@@ -139,7 +139,7 @@ func TestDeletingTheNewCSVRevivesTheOld(t *testing.T) {
 	t.Parallel()
 	v := chain("revived", "1.0.0", "2.0.0")
 	v[1].Image = "registry.invalid/revived:missing"
-	n := shared.tenant(t, v...)
+	n := shared.Tenant(t, v...)
 	n.Subscribe("revived", rig.Starting(v[0].Name()))
 	n.AwaitBlocked("revived", finding.PodImageUnavailable, v[1].Image)
 	n.AwaitPhase(v[0].Name(), v1alpha1.CSVPhaseReplacing, v1alpha1.CSVReasonBeingReplaced)
@@ -169,13 +169,13 @@ func TestSchemaThatRejectsStoredObjectsIsRefused(t *testing.T) {
 	t.Parallel()
 	v := chain("schema", "1.0.0", "2.0.0")
 	v[1].EditCRD = sizePattern("^[0-9]+$")
-	n := shared.tenant(t, v...)
+	n := shared.Tenant(t, v...)
 	n.Subscribe("schema", rig.Manual, rig.Starting(v[0].Name()))
 	n.Approve(n.AwaitOffer("schema", v[0].Name()))
 	offer := n.AwaitOffer("schema", v[1].Name())
 
 	// These appear after the plan was offered, so only its second check can see them.
-	elsewhere := shared.namespace(t)
+	elsewhere := shared.Namespace(t)
 	bad, hidden := widget(n, v[0], "bad", "private-value"), widget(elsewhere, v[0], "hidden", "large")
 	n.Create(widget(n, v[0], "good", "1"))
 	n.Create(bad)
@@ -205,7 +205,7 @@ func TestDroppingAStoredVersionIsRefused(t *testing.T) {
 		c.Spec.Versions[0].Storage, c.Spec.Versions[1].Name = false, "v2"
 	}
 	v[2].EditCRD = func(c *crd) { c.Spec.Versions[0].Name = "v2" }
-	n := shared.tenant(t, v...)
+	n := shared.Tenant(t, v...)
 	n.Subscribe("versions", rig.Starting(v[0].Name()))
 	sub := n.AwaitBlocked("versions", finding.StoredVersionRemoved, "risk of data loss", "v1")
 	want(t, "installed", sub.Status.InstalledCSV, v[1].Name())
@@ -220,11 +220,11 @@ func TestSharedCRDIsNeverNarrowed(t *testing.T) {
 	t.Parallel()
 	v := chain("common", "1.0.0", "2.0.0")
 	v[0].EditCRD = sizePattern("^small$")
-	newer := shared.tenant(t, v...)
+	newer := shared.Tenant(t, v...)
 	newer.Subscribe("common")
 	newer.AwaitLatest("common", v[1].Name())
 
-	older := shared.tenant(t)
+	older := shared.Tenant(t)
 	older.Subscribe("common", rig.Manual, rig.Starting(v[0].Name()))
 	offer := older.AwaitOffer("common", v[0].Name())
 	older.Approve(offer)

@@ -29,9 +29,8 @@ type Writes struct {
 }
 
 type write struct {
+	// line ends in the name of a new cluster-scoped object, since nothing else tells whose that is.
 	line string
-	// created is the name of a new cluster-scoped object, which its path lacks.
-	created string
 	// ofCopy is set for a copied CSV, which any test's operator may have in any namespace.
 	ofCopy bool
 }
@@ -45,7 +44,7 @@ func (w *Writes) matching(from int, copies bool, words []string) []string {
 	defer w.mu.Unlock()
 	lines := []string{}
 	for _, write := range w.writes[from:] {
-		if (copies || !write.ofCopy) && slices.ContainsFunc(words, func(word string) bool { return strings.Contains(write.line+" "+write.created, word) }) {
+		if (copies || !write.ofCopy) && slices.ContainsFunc(words, func(word string) bool { return strings.Contains(write.line, word) }) {
 			lines = append(lines, write.line)
 		}
 	}
@@ -123,7 +122,7 @@ func (w *Writes) note(req *http.Request) func(*http.Request) *http.Response {
 	switch {
 	case req.Method != http.MethodPost || req.GetBody == nil:
 	case !strings.Contains(path, "/namespaces/"):
-		noted.created = metadataOf(req).Name
+		noted.line += "/" + metadataOf(req).Name
 	case strings.HasSuffix(path, "/clusterserviceversions"):
 		csv := metadataOf(req)
 		path += "/" + csv.Name

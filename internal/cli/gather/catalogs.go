@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"net"
 	"slices"
 	"strings"
 	"time"
@@ -208,26 +207,13 @@ func (r *reader) readRegistry(ctx context.Context, c *diagnose.Catalog) (*catalo
 	return load(ctx, dial, finding.Ref(v1alpha1.CatalogSourceKind, c.Key.Namespace, c.Key.Name))
 }
 
-// load reports a failed dial in the dialer's words, which gRPC would wrap in its own.
 func load(ctx context.Context, dial dialFunc, origin string) (*catalog.Catalog, error) {
-	failed := make(chan error, 1)
-	conn, err := grpc.Connect(func(ctx context.Context) (net.Conn, error) {
-		conn, err := dial(ctx)
-		if err != nil {
-			select {
-			case failed <- err:
-			default:
-			}
-		}
-		return conn, err
-	})
+	dial, cause := grpc.Witness(dial)
+	conn, err := grpc.Connect(dial)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
 	index, err := grpc.Load(ctx, conn, origin)
-	if err != nil && len(failed) > 0 {
-		err = <-failed
-	}
-	return index, err
+	return index, cause(err)
 }

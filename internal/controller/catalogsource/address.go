@@ -70,28 +70,15 @@ func unreachable(server string, err error) *finding.Finding {
 
 // record copies what a server has to an entry of store. The same content gives the same entry.
 func record(ctx context.Context, server string, store unpack.Store, dial func(context.Context) (net.Conn, error)) (c content, err error) {
-	// gRPC would wrap the dialer's error in words of its own.
-	failed := make(chan error, 1)
-	conn, err := grpc.Connect(func(ctx context.Context) (net.Conn, error) {
-		conn, err := dial(ctx)
-		if err != nil {
-			select {
-			case failed <- err:
-			default:
-			}
-		}
-		return conn, err
-	})
+	dial, cause := grpc.Witness(dial)
+	conn, err := grpc.Connect(dial)
 	if err != nil {
 		return c, err
 	}
 	c.entry, err = keepStream(store, func(w io.Writer) (string, error) { return grpc.Record(ctx, conn, server, w) })
 	if err != nil {
-		if len(failed) > 0 {
-			err = <-failed
-		}
 		_ = conn.Close() // It was only read.
-		return c, err
+		return c, cause(err)
 	}
 	lost := make(chan struct{})
 	ctx, c.link.hangUp = context.WithCancel(ctx)

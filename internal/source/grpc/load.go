@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/operator-framework/operator-registry/pkg/api"
@@ -58,6 +59,25 @@ func Connect(dial func(context.Context) (net.Conn, error)) (*grpc.ClientConn, er
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx) }),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: connectTimeout}))
+}
+
+// Witness wraps dial, whose errors gRPC would bury in words of its own. Given the
+// error of a call, cause returns that of a failed dial instead, if there was one.
+func Witness(dial func(context.Context) (net.Conn, error)) (wrapped func(context.Context) (net.Conn, error), cause func(error) error) {
+	var failed atomic.Pointer[error]
+	wrapped = func(ctx context.Context) (net.Conn, error) {
+		conn, err := dial(ctx)
+		if err != nil {
+			failed.CompareAndSwap(nil, &err)
+		}
+		return conn, err
+	}
+	return wrapped, func(err error) error {
+		if first := failed.Load(); err != nil && first != nil {
+			return *first
+		}
+		return err
+	}
 }
 
 // Load builds the index of what conn serves, one message at a time. Manifests

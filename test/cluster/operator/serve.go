@@ -16,7 +16,7 @@ import (
 )
 
 // drain is how long the pod still answers once told to end, while the nodes learn that it is ending.
-const drain = 4 * time.Second
+const drain = 10 * time.Second
 
 // object is any JSON object. The program does without Kubernetes' types, so that it builds in seconds.
 type object = map[string]any

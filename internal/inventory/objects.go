@@ -11,6 +11,7 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -38,8 +39,10 @@ func Of(op *render.Operator, group tenancy.Group, config *v1alpha1.SubscriptionC
 		all = append(all, Item{crd, true})
 	}
 	for _, o := range op.Objects {
+		// Of what has no owner reference, a CSV takes with it only the RBAC that bears its labels.
 		_, labelled := render.LabelledOwner(o)
-		all = append(all, Item{o.Resource, !o.Owned && !labelled})
+		swept := labelled && o.GetObjectKind().GroupVersionKind().Group == rbacv1.GroupName
+		all = append(all, Item{o.Resource, !o.Owned && !swept})
 	}
 	for _, r := range render.Running(op.CSV, group) {
 		if _, isDeployment := r.(*appsv1.Deployment); !isDeployment {

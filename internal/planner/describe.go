@@ -9,6 +9,8 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -59,7 +61,7 @@ func (p *Planner) Describe(ctx context.Context, namespace, pkg string) (*catalog
 		}
 	}
 	status.RequiredBy = append(dependants(namespace, op.CSV.Name, providers, packages), servedBy(op, r.group, all.Items)...)
-	status.Parts, err = p.parts(ctx, op, pkg, r.group, status.RequiredBy, all.Items)
+	status.Parts, err = p.parts(ctx, op, record, pkg, r.group, status.RequiredBy, all.Items)
 	return status, err
 }
 
@@ -151,9 +153,40 @@ func (p *Planner) inventoryOf(ctx context.Context, csv *v1alpha1.ClusterServiceV
 	return inventory.Of(render.Bundle(in), group, config), nil
 }
 
+// leftovers returns what other versions on record have shipped, that outlived
+// them, and that no other tool has taken over since.
+func (p *Planner) leftovers(ctx context.Context, op *installed.Operator, record *store.Record, group tenancy.Group) (inventory.Inventory, error) {
+	var left inventory.Inventory
+	for _, revision := range record.Revisions {
+		if op.Has(revision.CSV) {
+			continue
+		}
+		content, err := p.Store.Get(ctx, revision.Digest)
+		if _, lost := errors.AsType[*finding.Finding](err); lost {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		for _, item := range inventory.Of(render.Bundle(render.Input{Bundle: content.Bundle, Group: group}), group, nil) {
+			if !item.Lasting || item.IsCRD() || slices.ContainsFunc(left, func(known inventory.Item) bool { return known.Key() == item.Key() }) {
+				continue
+			}
+			live := &metav1.PartialObjectMetadata{}
+			live.SetGroupVersionKind(item.GetObjectKind().GroupVersionKind())
+			if err := p.Inspector.Direct.Get(ctx, client.ObjectKeyFromObject(item), live); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
+				return nil, err
+			}
+			if live.Labels[render.LabelManaged] == "true" && len(live.OwnerReferences) == 0 {
+				left = append(left, item)
+			}
+		}
+	}
+	return left, nil
+}
+
 // parts lists the objects of every CSV of op, and says which of them others use.
 // Those in requiredBy do not count, since they have to go first.
-func (p *Planner) parts(ctx context.Context, op *installed.Operator, pkg string, group tenancy.Group, requiredBy []catalogs.Dependant, all []v1alpha1.ClusterServiceVersion) ([]catalogs.Part, error) {
+func (p *Planner) parts(ctx context.Context, op *installed.Operator, record *store.Record, pkg string, group tenancy.Group, requiredBy []catalogs.Dependant, all []v1alpha1.ClusterServiceVersion) ([]catalogs.Part, error) {
 	group.Namespace = op.CSV.Namespace
 	var items inventory.Inventory
 	for _, csv := range op.All() {
@@ -163,6 +196,11 @@ func (p *Planner) parts(ctx context.Context, op *installed.Operator, pkg string,
 		}
 		items = append(items, of...)
 	}
+	left, err := p.leftovers(ctx, op, record, group)
+	if err != nil {
+		return nil, err
+	}
+	items = append(items, left...)
 	// The label finds CRDs that only earlier versions shipped.
 	var crds apiextensionsv1.CustomResourceDefinitionList
 	if err := p.Cached.List(ctx, &crds, client.HasLabels{render.ComponentLabel(pkg, group.Namespace)}, client.UnsafeDisableDeepCopy); err != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
 	davit "github.com/davit/davit/api/v1alpha1"
@@ -87,6 +88,10 @@ func (a *app) installedVersion(ctx context.Context, sub *subscription) (string, 
 			WithRemedy("see why with `davit explain %s -n %s`", sub.Spec.Package, sub.Namespace)
 	}
 	csv, err := a.client.CSVs.Get(ctx, sub.Namespace, sub.Status.InstalledCSV)
+	if apierrors.IsNotFound(err) {
+		return "", refusal("%s, which %s had installed in namespace %s, was deleted", sub.Status.InstalledCSV, sub.Spec.Package, sub.Namespace).
+			WithRemedy("see how to go on with `davit explain %s -n %s`", sub.Spec.Package, sub.Namespace)
+	}
 	return csv.Spec.Version, err
 }
 

@@ -54,3 +54,9 @@ func Holding(plans []v1alpha1.InstallPlan, csv string) *v1alpha1.InstallPlan {
 	}
 	return nil
 }
+
+// Replaces reports whether the plan has started to put the CSV to in the place of from.
+func Replaces(ip *v1alpha1.InstallPlan, from, to string) bool {
+	p, invalid := Read(ip)
+	return invalid == nil && Started(ip) && slices.ContainsFunc(p.Items, func(item Item) bool { return item.From == from && item.CSV == to })
+}

@@ -57,6 +57,11 @@ func (s Server) Callers(in Setting) []Resource {
 	return out
 }
 
+// Configures reports whether a webhook configuration was made for w.
+func Configures(configuration metav1.Object, w v1alpha1.WebhookDescription) bool {
+	return configuration.GetLabels()[LabelWebhookName] == cutLabel(w.GenerateName)
+}
+
 func (s Server) apiService(api v1alpha1.APIServiceDescription, ca []byte, config *v1alpha1.SubscriptionConfig) Resource {
 	service := &apiregistrationv1.APIService{
 		TypeMeta:   metav1.TypeMeta{APIVersion: apiregistrationv1.SchemeGroupVersion.String(), Kind: "APIService"},

@@ -76,7 +76,7 @@ func (ns *namespace) moveRemedy(sub *subscription, channel string, to semver.Ver
 
 func (ns *namespace) explainOutOfRange(sub *subscription) *finding.Finding {
 	outside := finding.New(finding.VersionOutOfRange, ns.ref(sub), "has %s installed, which is outside the range %q", sub.installed.Name, sub.Range)
-	older := filter(sub.History, sub.Range.Allows)
+	older := filter(sub.History, func(v semver.Version) bool { return v.LT(sub.version) && sub.Range.Allows(v) })
 	for _, channel := range sub.channels {
 		for _, e := range sub.wanted(channel) {
 			if sub.newer(e) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/blang/semver/v4"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -74,15 +75,39 @@ type Revision struct {
 // add numbers revision and appends it.
 func (r *Record) add(revision Revision) {
 	revision.Number = r.Latest().Number + 1
+	passed := r.passedBy(revision)
 	r.Revisions = append(r.Revisions, revision)
 	r.Revisions = r.Revisions[max(0, len(r.Revisions)-keptRevisions):]
 	r.Rejected = slices.DeleteFunc(r.Rejected, func(old Rejection) bool {
 		return revision.Action == catalogs.ActionInstall || old.CSV == revision.CSV || revision.Undoes != nil && old.CSV == revision.Undoes.CSV
 	})
 	if revision.Undoes != nil {
-		r.Rejected = append(r.Rejected, *revision.Undoes)
+		r.Rejected = append(append(r.Rejected, passed...), *revision.Undoes)
 		r.Rejected = r.Rejected[max(0, len(r.Rejected)-keptRejections):]
 	}
+}
+
+// passedBy returns the versions that a rollback goes back past. Unless they are
+// rejected too, the next upgrade would undo part of it at once.
+func (r *Record) passedBy(rollback Revision) []Rejection {
+	if rollback.Undoes == nil {
+		return nil
+	}
+	var passed []Rejection
+	for _, then := range r.Revisions {
+		known := func(other Rejection) bool { return other.CSV == then.CSV }
+		if older(rollback.Version, then.Version) && older(then.Version, rollback.Undoes.Version) &&
+			!slices.ContainsFunc(r.Rejected, known) && !slices.ContainsFunc(passed, known) {
+			passed = append(passed, Rejection{CSV: then.CSV, Version: then.Version})
+		}
+	}
+	return passed
+}
+
+func older(a, b string) bool {
+	x, errA := semver.Parse(a)
+	y, errB := semver.Parse(b)
+	return errA == nil && errB == nil && x.LT(y)
 }
 
 // Latest returns the newest revision, which is zero in an empty record.

@@ -8,9 +8,11 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/finding"
@@ -203,5 +205,55 @@ func TestRollbackOfAHalfWrittenUpgrade(t *testing.T) {
 	wantBackAt(n, v[0], v[1])
 	for _, ip := range n.Plans() {
 		rig.Want(n, "the phase of "+ip.Name, ip.Status.Phase, v1alpha1.InstallPlanPhaseComplete)
+	}
+}
+
+func TestRollbackPastSeveralVersionsStaysThere(t *testing.T) {
+	t.Parallel()
+	v := fixture.Chain("far-back", "1.0.0", "2.0.0", "3.0.0", "3.0.1")
+	n := shared.Tenant(t, v[:3]...)
+	n.Subscribe("far-back", rig.Starting(v[0].Name()))
+	n.AwaitLatest("far-back", v[2].Name())
+	steer(n, "far-back", davit.AnnotationMove, "3.0.0->1.0.0")
+	awaitHeld(n, v[0], finding.RolledBack)
+
+	// A range that only a rejected version meets is not one below the installed version.
+	steer(n, "far-back", davit.AnnotationVersion, "3.0.0")
+	n.AwaitBlocked("far-back", finding.RolledBack, "outside the range")
+	steer(n, "far-back", davit.AnnotationVersion, "")
+	shared.Publish(n, v[3])
+	n.AwaitLatest("far-back", v[3].Name())
+	rig.Want(n, "plans made", rig.Get[subscription](n, "far-back").Status.InstallPlanGeneration, 5)
+}
+
+func TestKind21_DeadWebhookDoesNotRefuseTheRollback(t *testing.T) {
+	t.Parallel()
+	for pkg, resource := range map[string]string{"guards-maps": "configmaps", "guards-pods": "pods"} {
+		t.Run(pkg, func(t *testing.T) {
+			t.Parallel()
+			v := fixture.Chain(pkg, "1.0.0", "2.0.0")
+			for i := range v {
+				v[i] = withSetting(v[i]).WithWebhooks(v1alpha1.ValidatingAdmissionWebhook).Edited(func(c *csv) {
+					rule := &c.Spec.WebhookDefinitions[0].Rules[0]
+					rule.APIGroups, rule.Resources = []string{""}, []string{resource}
+				})
+			}
+			v[1].Image = absentImage
+			v[1] = deploying(v[1], func(d *appsv1.DeploymentSpec) { d.Strategy.Type = appsv1.RecreateDeploymentStrategyType })
+			n := shared.Tenant(t, v[0])
+			runAtRest(n, v[0])
+			shared.Publish(n, v[1])
+			rig.Await(n, pkg, func(sub *subscription) bool { return rig.Is(sub, davit.ConditionBlocked) })
+
+			undoQuickly(n, pkg)
+			awaitUndone(n, v[0])
+			wantBackAt(n, v[0], v[1])
+			var configurations admissionv1.ValidatingWebhookConfigurationList
+			n.Must(n.Client.List(t.Context(), &configurations, client.MatchingLabels{"olm.owner": v[0].Name()}))
+			rig.Want(n, "webhooks of the version that is back", len(configurations.Items), 1)
+			var events corev1.EventList
+			n.List(&events, client.MatchingFields{"reason": string(v1alpha1.CSVReasonOwnerConflict)})
+			rig.Want(n, "Events that call the two versions rivals", len(events.Items), 0)
+		})
 	}
 }

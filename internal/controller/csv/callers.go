@@ -8,20 +8,24 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"k8s.io/kube-aggregator/pkg/apis/apiregistration/v1/helper"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/check"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/installed"
 	"github.com/davit/davit/internal/render"
 )
 
 // callerKinds are those through which the API server calls an operator.
 func callerKinds() []client.ObjectList {
-	return []client.ObjectList{
-		&admissionv1.ValidatingWebhookConfigurationList{}, &admissionv1.MutatingWebhookConfigurationList{}, &apiregistrationv1.APIServiceList{},
-	}
+	return append(webhookKinds(), &apiregistrationv1.APIServiceList{})
+}
+
+func webhookKinds() []client.ObjectList {
+	return []client.ObjectList{&admissionv1.ValidatingWebhookConfigurationList{}, &admissionv1.MutatingWebhookConfigurationList{}}
 }
 
 // callers returns those of the CSV, and those of its predecessors that call a
@@ -45,6 +49,39 @@ func (c *Controller) callers(ctx context.Context, s *surroundings) ([]render.Res
 		}
 	}
 	return all, nil
+}
+
+// dropDeadWebhooks is for a CSV that gives way because it is rolled back or has
+// never run. A webhook of it that nothing answers could refuse the very objects
+// and pods of its successor, which sets up its own once it has pods.
+func (c *Controller) dropDeadWebhooks(ctx context.Context, s *surroundings) error {
+	successor := s.operator.CSV
+	if successor.Name == s.csv.Name || (&installed.Operator{CSV: s.csv}).HasRun() && successor.Spec.Version.GTE(s.csv.Spec.Version.Version) {
+		return nil
+	}
+	configurations, err := c.labelled(ctx, client.ObjectKeyFromObject(s.csv), webhookKinds())
+	if err != nil {
+		return err
+	}
+	var dead []render.Resource
+	for _, w := range s.csv.Spec.WebhookDefinitions {
+		var d appsv1.Deployment
+		if err := c.Cached.Get(ctx, client.ObjectKey{Namespace: s.csv.Namespace, Name: w.DeploymentName}, &d, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+		// The pods that are left may be the successor's, which answer only what that declares.
+		if d.Status.AvailableReplicas > 0 && slices.ContainsFunc(successor.Spec.WebhookDefinitions, func(next v1alpha1.WebhookDescription) bool {
+			return next.GenerateName == w.GenerateName
+		}) {
+			continue
+		}
+		for _, configuration := range configurations {
+			if render.Configures(configuration, w) {
+				dead = append(dead, configuration)
+			}
+		}
+	}
+	return c.remove(ctx, dead)
 }
 
 // claimedAPIService returns why the CSV may not have one of its APIServices, or nil.

@@ -170,7 +170,7 @@ func (c *Controller) advance(ctx context.Context, s *surroundings) (time.Duratio
 		}
 	}
 	if s.giveWay() {
-		return 0, nil
+		return 0, c.dropDeadWebhooks(ctx, s)
 	}
 	if ip := plan.Holding(s.plans, s.csv.Name); ip != nil {
 		// Once the plan has failed, the old version has its Services back.

@@ -53,7 +53,11 @@ func (s *surroundings) fail(reason v1alpha1.ConditionReason, problem *finding.Fi
 func (s *surroundings) giveWay() bool {
 	successor := s.operator.CSV
 	if successor.Name == s.csv.Name {
-		return false
+		// A rollback turns the chain around in two writes, between which its CSVs look like rivals.
+		return slices.ContainsFunc(s.operators, func(other *installed.Operator) bool {
+			ip := plan.Holding(s.plans, other.CSV.Name)
+			return ip != nil && ip.Status.Phase != v1alpha1.InstallPlanPhaseFailed && plan.Replaces(ip, s.csv.Name, other.CSV.Name)
+		})
 	}
 	if ip := plan.Holding(s.plans, successor.Name); ip != nil {
 		// While the plan writes, this CSV's requirements are in flux. If the plan

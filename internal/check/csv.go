@@ -6,6 +6,7 @@ import (
 
 	"github.com/blang/semver/v4"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/davit/davit/internal/finding"
@@ -21,6 +22,15 @@ func Supported(csv *v1alpha1.ClusterServiceVersion) *finding.Finding {
 	if strategy := csv.Spec.InstallStrategy.StrategyName; strategy != v1alpha1.InstallStrategyNameDeployment {
 		return finding.New(finding.InvalidInstallStrategy, csv.Name, "has the install strategy %q", strategy).
 			WithRemedy("ask its authors to set spec.install.strategy to %q", v1alpha1.InstallStrategyNameDeployment)
+	}
+	// Each would undo the other's write, for ever.
+	declared := map[string]v1alpha1.StrategyDeploymentSpec{}
+	for _, d := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
+		if earlier, repeated := declared[d.Name]; repeated && !equality.Semantic.DeepEqual(earlier, d) {
+			return finding.New(finding.InvalidInstallStrategy, csv.Name, "declares two different Deployments named %s", d.Name).
+				WithRemedy("ask its authors to rename or remove one")
+		}
+		declared[d.Name] = d
 	}
 	return nil
 }

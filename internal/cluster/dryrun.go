@@ -123,11 +123,11 @@ func significant(t *trial, err error) error {
 	if t.Key().Group != apiextensionsv1.GroupName || len(apply.Causes(err)) == 0 {
 		return err
 	}
-	// The rules for CRDs judge stored versions and conversion, and the write follows them.
+	// The rules for CRDs judge stored versions, and the write follows them.
 	status, _ := errors.AsType[*apierrors.StatusError](err)
 	details := status.ErrStatus.Details
 	details.Causes = slices.DeleteFunc(details.Causes, func(c metav1.StatusCause) bool {
-		return strings.HasPrefix(c.Field, "status.") || strings.HasPrefix(c.Field, "spec.conversion")
+		return strings.HasPrefix(c.Field, "status.")
 	})
 	if len(details.Causes) == 0 {
 		return nil

@@ -3,11 +3,13 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -51,9 +53,33 @@ func (s *survey) tryPods(ctx context.Context, t *trial) {
 		pods.Admitted = pod
 	}
 	pods.Verdict = answer(err)
-	if text := strings.ToLower(strings.ReplaceAll(pods.Verdict.Refused, " ", "")); borrowed && strings.Contains(text, "serviceaccount") {
+	switch text := strings.ToLower(strings.ReplaceAll(pods.Verdict.Refused, " ", "")); {
+	case !strings.Contains(text, "serviceaccount"):
+	case borrowed:
 		pods.Verdict = fit.Verdict{Skipped: "their account does not exist yet, and " + render.DefaultAccount + " cannot stand in"}
+	case s.gainsRights(pod.Namespace, accountOf(&pod.Spec)):
+		// OpenShift, for one, admits a pod by what its account may use.
+		pods.Verdict = fit.Verdict{Skipped: "their account is refused, and does not have its new rights yet"}
 	}
+}
+
+func accountOf(spec *corev1.PodSpec) string {
+	return cmp.Or(spec.ServiceAccountName, spec.DeprecatedServiceAccount, render.DefaultAccount)
+}
+
+// gainsRights reports whether the batch has a new binding for an account.
+func (s *survey) gainsRights(namespace, account string) bool {
+	wanted := subjectKey(rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Name: account}, namespace)
+	return slices.ContainsFunc(s.trials, func(t *trial) bool {
+		var subjects []rbacv1.Subject
+		switch binding := t.Resource.(type) {
+		case *rbacv1.RoleBinding:
+			subjects = binding.Subjects
+		case *rbacv1.ClusterRoleBinding:
+			subjects = binding.Subjects
+		}
+		return t.Live == nil && slices.ContainsFunc(subjects, func(subject rbacv1.Subject) bool { return subjectKey(subject, t.GetNamespace()) == wanted })
+	})
 }
 
 // standIn takes out of pod what does not exist yet, and notes what the batch does
@@ -70,7 +96,7 @@ func (s *survey) standIn(ctx context.Context, pod *corev1.Pod, pods *fit.Pods) (
 		return absent(err, fit.Key{GroupKind: kind.GroupKind(), Name: name})
 	}
 	spec := &pod.Spec
-	account := cmp.Or(spec.ServiceAccountName, spec.DeprecatedServiceAccount, render.DefaultAccount)
+	account := accountOf(spec)
 	err := s.Cached.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: account}, &corev1.ServiceAccount{})
 	if borrowed = err != nil; account != render.DefaultAccount && absent(err, fit.Key{GroupKind: schema.GroupKind{Kind: "ServiceAccount"}, Namespace: pod.Namespace, Name: account}) {
 		spec.ServiceAccountName, spec.DeprecatedServiceAccount = render.DefaultAccount, ""

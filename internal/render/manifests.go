@@ -2,6 +2,8 @@ package render
 
 import (
 	"cmp"
+	"crypto/x509"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -9,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -118,6 +121,10 @@ func (op *Operator) decode(m bundle.Manifest, k kind) error {
 	if err := json.Unmarshal(m.JSON, resource); err != nil {
 		return err
 	}
+	// No request can be made for such a name, not even a dry run.
+	if faults := content.IsPathSegmentName(resource.GetName()); len(faults) > 0 {
+		return errors.New("metadata.name " + strings.Join(faults, ", "))
+	}
 	resource.GetObjectKind().SetGroupVersionKind(gvk)
 	namespace := op.CSV.Namespace
 	if k.clusterScoped {
@@ -140,6 +147,7 @@ func (op *Operator) decode(m bundle.Manifest, k kind) error {
 				return strings.HasPrefix(key, "cert-manager.io/inject-") || strings.HasSuffix(key, ".openshift.io/inject-cabundle")
 			})
 		}
+		dropPlaceholderCA(r)
 		op.CRDs = append(op.CRDs, r)
 		return nil
 	case *rbacv1.RoleBinding:
@@ -158,6 +166,15 @@ func (op *Operator) decode(m bundle.Manifest, k kind) error {
 	}
 	op.Objects = append(op.Objects, Object{Resource: resource, Owned: !k.clusterScoped && k.typed == nil})
 	return nil
+}
+
+// dropPlaceholderCA removes a caBundle that holds no certificate, such as the
+// "Cg==" of older scaffolds. Since Kubernetes 1.31 a CRD with one is not served.
+func dropPlaceholderCA(crd *apiextensionsv1.CustomResourceDefinition) {
+	if c := crd.Spec.Conversion; c != nil && c.Webhook != nil && c.Webhook.ClientConfig != nil &&
+		!x509.NewCertPool().AppendCertsFromPEM(c.Webhook.ClientConfig.CABundle) {
+		c.Webhook.ClientConfig.CABundle = nil
+	}
 }
 
 // place moves a resource into namespace, and drops the metadata of whichever

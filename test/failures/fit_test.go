@@ -7,6 +7,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	quota "k8s.io/apiserver/pkg/quota/v1"
@@ -158,4 +160,76 @@ func TestObjectsOfAControllerOrOfKubernetes(t *testing.T) {
 	rig.AwaitGone[corev1.ConfigMap](n, "settings")
 	n.Delete(namesake)
 	n.AwaitLatest("usurper", v[1].Name())
+}
+
+func TestPodsMayNeedARightThatTheUpgradeBrings(t *testing.T) {
+	t.Parallel()
+	v := fixture.Chain("entitled", "1.0.0", "2.0.0")
+	v[1] = v[1].Edited(func(c *csv) {
+		rules := &c.Spec.InstallStrategy.StrategySpec.Permissions[0].Rules
+		*rules = append(*rules, rbacv1.PolicyRule{APIGroups: []string{"example.com"}, Resources: []string{"constraints"}, Verbs: []string{"use"}})
+	})
+	n := shared.Tenant(t, v[0])
+	runAtRest(n, v[0])
+	n.RequireWith("not usable by user or serviceaccount", "authorizer.serviceAccount(request.namespace, object.spec.serviceAccountName)"+
+		".group('example.com').resource('constraints').namespace(request.namespace).check('use').allowed()", "", "pods")
+	shared.Publish(n, v[1])
+	n.AwaitLatest("entitled", v[1].Name())
+	wantWarning(n, "does not have its new rights yet")
+}
+
+func convertedBy(o fixture.Operator, ca string, reviewVersions ...string) fixture.Operator {
+	o.EditCRD = func(c *crd) {
+		c.Spec.Conversion = &apiextensionsv1.CustomResourceConversion{Strategy: apiextensionsv1.WebhookConverter, Webhook: &apiextensionsv1.WebhookConversion{
+			ConversionReviewVersions: reviewVersions,
+			ClientConfig:             &apiextensionsv1.WebhookClientConfig{CABundle: []byte(ca), Service: &apiextensionsv1.ServiceReference{Namespace: "system", Name: "webhook"}},
+		}}
+	}
+	return o
+}
+
+func TestConversionStanzaOfAScaffold(t *testing.T) {
+	t.Parallel()
+	v := fixture.Chain("scaffolded", "1.0.0", "2.0.0")
+	n := shared.Tenant(t, convertedBy(v[0], "\n", "v1"))
+	mark := runAtRest(n, v[0])
+	shared.Publish(n, convertedBy(v[1], "\n"))
+	awaitPrevented(n, mark, v[1], finding.DryRunRefused, "conversionReviewVersions")
+	shared.Publish(n, convertedBy(v[1], "\n", "v1beta1"))
+	n.AwaitLatest("scaffolded", v[1].Name())
+}
+
+func TestCRDThatIsNeverServedIsNamed(t *testing.T) {
+	t.Parallel()
+	o := convertedBy(first("unserved"), "\n", "v1")
+	n := shared.Tenant(t, o)
+	n.Create(o.CRD())
+	n.Subscribe(o.Package)
+	n.AwaitBlocked(o.Package, finding.StepFailed, o.CRD().Name, "caBundle")
+	rig.Edit(n, o.CRD().Name, func(c *crd) { c.Spec.Conversion.Webhook.ClientConfig.CABundle = nil })
+	n.AwaitLatest(o.Package, o.Name())
+}
+
+func TestKind03_UnusableNameHoldsUpNoNeighbour(t *testing.T) {
+	t.Parallel()
+	misnamed := first("other").CRD()
+	misnamed.Name = "a/b.example.com"
+	bad := shipping(first("slashed"), string(fixture.YAML(t, misnamed)))
+	good := first("unbothered")
+	n := shared.Tenant(t, bad, good)
+	n.Subscribe(bad.Package)
+	awaitPrevented(n, 0, bad, finding.InvalidManifest, "a/b.example.com", "metadata.name")
+	runAtRest(n, good)
+}
+
+func TestTwoDeploymentsOfOneName(t *testing.T) {
+	t.Parallel()
+	o := first("namesakes").Edited(func(c *csv) {
+		declared := &c.Spec.InstallStrategy.StrategySpec.DeploymentSpecs
+		*declared = append(*declared, (*declared)[0])
+		(*declared)[1].Spec.Replicas = new(int32(2))
+	})
+	n := shared.Tenant(t, o)
+	n.Subscribe(o.Package)
+	awaitPrevented(n, 0, o, finding.InvalidInstallStrategy, "two different Deployments named namesakes")
 }

@@ -27,6 +27,12 @@ func (n *Namespace) RefuseWrites(group, resource string, names ...string) (allow
 // expression is false. It returns once that is in force.
 func (n *Namespace) Require(expression, group, resource string, names ...string) (allow func()) {
 	n.Helper()
+	return n.RequireWith(Refusal, expression, group, resource, names...)
+}
+
+// RequireWith is Require with another answer.
+func (n *Namespace) RequireWith(refusal, expression, group, resource string, names ...string) (allow func()) {
+	n.Helper()
 	rule := func(group, resource string, names ...string) admissionv1.NamedRuleWithOperations {
 		return admissionv1.NamedRuleWithOperations{ResourceNames: names, RuleWithOperations: admissionv1.RuleWithOperations{
 			Operations: []admissionv1.OperationType{admissionv1.Create, admissionv1.Update},
@@ -38,7 +44,7 @@ func (n *Namespace) Require(expression, group, resource string, names ...string)
 			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: n.Name}},
 			ResourceRules:     []admissionv1.NamedRuleWithOperations{rule(group, resource, names...), rule("", "configmaps", "rig-probe")},
 		},
-		Validations: []admissionv1.Validation{{Expression: "request.name != 'rig-probe' && (" + expression + ")", Message: Refusal}},
+		Validations: []admissionv1.Validation{{Expression: "request.name != 'rig-probe' && (" + expression + ")", Message: refusal}},
 	}}
 	n.Create(policy)
 	binding := &admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: metav1.ObjectMeta{Name: policy.Name}, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
@@ -53,7 +59,7 @@ func (n *Namespace) Require(expression, group, resource string, names ...string)
 	n.Cleanup(allow)
 	sandboxtest.Eventually(n.TB, "the policy to be in force", func() error {
 		err := n.Client.Create(n.Context(), &corev1.ConfigMap{ObjectMeta: n.Meta("rig-probe")}, client.DryRunAll)
-		if err == nil || !strings.Contains(err.Error(), Refusal) {
+		if err == nil || !strings.Contains(err.Error(), refusal) {
 			return errors.Join(errors.New("the probe is not refused"), err)
 		}
 		return nil

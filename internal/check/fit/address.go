@@ -76,10 +76,27 @@ func availableAddresses(f *Facts, t *Trial) []*finding.Finding {
 	}
 	for _, port := range service(t.Key(), t.Resource).Ports {
 		held := slices.ContainsFunc(service(t.Key(), t.Live).Ports, func(p corev1.ServicePort) bool { return p.NodePort == port.NodePort })
+		if first := f.firstAt(port); first != nil && first.Key() != t.Key() && !held {
+			out = append(out, t.about(finding.AddressUnavailable, "whose nodePort %d is also that of %s", port.NodePort, first.Key()).
+				WithRemedy("ask its authors to leave nodePort out"))
+		}
 		if port.NodePort != 0 && !held && (port.NodePort < firstNodePort || port.NodePort > lastNodePort) {
 			out = append(out, t.about(finding.CheckSkipped, "whose nodePort %d is outside the usual range %d-%d; the cluster does not tell its own",
 				port.NodePort, firstNodePort, lastNodePort).AsWarning())
 		}
 	}
 	return out
+}
+
+// firstAt returns the first Service of the batch that fixes the node port of port, or nil.
+func (f *Facts) firstAt(port corev1.ServicePort) *Trial {
+	if port.NodePort == 0 {
+		return nil
+	}
+	for _, t := range f.Trials {
+		if slices.ContainsFunc(service(t.Key(), t.Resource).Ports, func(p corev1.ServicePort) bool { return p.NodePort == port.NodePort }) {
+			return t
+		}
+	}
+	return nil
 }

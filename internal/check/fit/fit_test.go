@@ -70,6 +70,7 @@ func TestQuotasAndLimits(t *testing.T) {
 		"no rollout":            {workload("Deployment", 1, one, ""), settled, "{spec: {hard: {cpu: 1}}, status: {used: {cpu: 1}}}", "", ""},
 		"four roll in place":    {workload("Deployment", 4, one, ""), workload("Deployment", 4, two, "replicas: 4, updatedReplicas: 4"), "{spec: {hard: {pods: 4}}, status: {used: {pods: 4}}}", "", ""},
 		"rollback at the limit": {workload("Deployment", 1, two, ""), workload("Deployment", 1, one, "replicas: 2, updatedReplicas: 1"), "{spec: {hard: {pods: 2}}, status: {used: {pods: 2}}}", "", ""},
+		"back to larger pods":   {workload("Deployment", 1, "{requests: {cpu: 5}}", ""), workload("Deployment", 1, one, "replicas: 2, updatedReplicas: 1"), "{spec: {hard: {cpu: 6}}, status: {used: {cpu: 6}}}", "", ""},
 		"node ports":            {"{apiVersion: v1, kind: Service, metadata: {name: s}, spec: {type: NodePort, ports: [{port: 1}, {port: 2}]}}", "", "spec: {hard: {services.nodeports: 1}}", "", "services.nodeports 2"},
 		"adopted in a full one": {"{apiVersion: v1, kind: Secret, metadata: {name: s}}", "{apiVersion: v1, kind: Secret}", "{spec: {hard: {secrets: 1}}, status: {used: {secrets: 5}}}", "", ""},
 		"storage":               {"{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: p}, spec: {resources: {requests: {storage: 2Gi}}}}", "", "spec: {hard: {requests.storage: 1Gi}}", "", "requests.storage 2Gi"},
@@ -111,6 +112,10 @@ func TestAddresses(t *testing.T) {
 		return trialOf(t, "{apiVersion: v1, kind: Service, metadata: {name: "+name+"}, spec: {clusterIP: 10.0.0.1}}", "")
 	}
 	wantFound(t, "twice", &Facts{Trials: []*Trial{fixing("a"), fixing("b")}}, "ns/b, whose clusterIP 10.0.0.1 is another Service's")
+	opening := func(name string) *Trial {
+		return trialOf(t, "{apiVersion: v1, kind: Service, metadata: {name: "+name+"}, spec: {ports: [{port: 1, nodePort: 30001}]}}", "")
+	}
+	wantFound(t, "one node port twice", &Facts{Trials: []*Trial{opening("a"), opening("b")}}, "ns/b, whose nodePort 30001 is also that of Service ns/a")
 }
 
 func TestRivals(t *testing.T) {

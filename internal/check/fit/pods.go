@@ -59,9 +59,8 @@ type Workload struct {
 	Replicas int32
 	// Surges is set if an old pod may end only once a new one runs.
 	Surges bool
-	// Running is how many it has, and Settled whether all are of Template.
-	Running int32
-	Settled bool
+	// Running is how many it has, and Outdated how many of those are of an earlier template.
+	Running, Outdated int32
 }
 
 // ReadWorkload returns nil for an object that makes no pods, or is malformed.
@@ -86,7 +85,10 @@ func ReadWorkload(kind schema.GroupKind, object render.Resource) *Workload {
 	spec, status := fields.Spec, fields.Status
 	w := &Workload{
 		Maker: maker, Template: spec.Template, Replicas: ptr.Deref(spec.Replicas, ptr.Deref(spec.Parallelism, 1)),
-		Running: status.Replicas + status.CurrentNumberScheduled, Settled: status.Replicas == status.UpdatedReplicas,
+		Running: status.Replicas + status.CurrentNumberScheduled,
+	}
+	if kind == deployment {
+		w.Outdated = status.Replicas - status.UpdatedReplicas
 	}
 	if spec.JobTemplate != nil {
 		w.Template = spec.JobTemplate.Spec.Template

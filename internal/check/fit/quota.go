@@ -151,10 +151,13 @@ func (t *Trial) podDemand(q *corev1.ResourceQuota, limits []corev1.LimitRange) (
 		return added, nil
 	}
 	// In the middle of a rollout, as at a rollback, the room for the extra pod is taken already.
-	if t.Pods.Surges && old.Settled && old.Running > 0 && len(t.Verdict.Immutable) == 0 && !equality.Semantic.DeepDerivative(t.Pods.Template, old.Template) {
+	if t.Pods.Surges && old.Outdated == 0 && old.Running > 0 && len(t.Verdict.Immutable) == 0 && !equality.Semantic.DeepDerivative(t.Pods.Template, old.Template) {
 		extra = podUsage(q, pod, 1)
 	}
-	return quota.Subtract(added, podUsage(q, defaulted(old.Pod(), limits), old.Running)), extra
+	// The workload does not tell what its outdated pods take. At a rollback they are the very ones that are wanted.
+	current := defaulted(old.Pod(), limits)
+	outdated := quota.Max(podUsage(q, current, old.Outdated), podUsage(q, pod, old.Outdated))
+	return quota.Subtract(added, quota.Add(podUsage(q, current, old.Running-old.Outdated), outdated)), extra
 }
 
 // podUsage is what n such pods count for in q.

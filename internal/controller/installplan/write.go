@@ -161,7 +161,8 @@ func (r *run) established(ctx context.Context) (bool, error) {
 			}
 			return false, err
 		}
-		switch names := apihelpers.FindCRDCondition(&live, apiextensionsv1.NamesAccepted); {
+		names, served := apihelpers.FindCRDCondition(&live, apiextensionsv1.NamesAccepted), apihelpers.FindCRDCondition(&live, apiextensionsv1.Established)
+		switch {
 		case apihelpers.IsCRDConditionTrue(&live, apiextensionsv1.Established):
 			if step.Status == v1alpha1.StepStatusWaitingForAPI {
 				step.Status = v1alpha1.StepStatusCreated
@@ -169,6 +170,9 @@ func (r *run) established(ctx context.Context) (bool, error) {
 		case names != nil && names.Status == apiextensionsv1.ConditionFalse:
 			return false, finding.New(finding.StepFailed, finding.Ref(step.Resource.Kind, "", live.Name), "is not served: %s", names.Message).
 				WithRemedy("remove the CRD of that group which has the same name")
+		case served != nil && served.Reason == "InvalidCABundle":
+			return false, finding.New(finding.StepFailed, finding.Ref(step.Resource.Kind, "", live.Name), "is not served: %s", served.Message).
+				WithRemedy("correct or remove its spec.conversion.webhook.clientConfig.caBundle")
 		default:
 			all = false
 		}

@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/davit/davit/internal/check/fit"
 	"github.com/davit/davit/internal/finding"
@@ -54,7 +55,8 @@ type trial struct {
 // Survey tries a batch of objects against the cluster, and returns what package
 // fit finds, by Object.For. It writes nothing.
 func (i *Inspector) Survey(parent context.Context, batch *fit.Batch) (map[string][]*finding.Finding, error) {
-	ctx, cancel := context.WithTimeout(parent, surveyTimeout)
+	// The API server warns of stand-ins too, such as a certificate that is not issued yet.
+	ctx, cancel := context.WithTimeout(log.IntoContext(parent, log.FromContext(parent).V(1)), surveyTimeout)
 	defer cancel()
 	s := &survey{Inspector: i, Facts: &fit.Facts{Batch: batch, Namespaces: map[string]*fit.Namespace{}, Now: time.Now()}}
 	for _, object := range batch.Objects {

@@ -55,6 +55,7 @@ Without --catalog it serves a small catalog of examples.`,
 		RunE: a.local(func(ctx context.Context, _ []string) error { return a.sandboxUp(ctx, options) }),
 	}
 	dirFlag(cmd, &options.Dir)
+	cmd.Flags().StringVar(&options.ServiceRange, "service-range", protocol.DefaultServiceRange, "IPv4 `CIDR` from which Services get their addresses")
 	cmd.Flags().StringArrayVar(&catalogs, "catalog", nil, "serve a directory as a catalog and reload it as it changes, as `NAME=PATH`; may be repeated")
 	cmd.Flags().BoolVar(&options.Bare, "bare", false, "leave out davit-manager")
 	cmd.MarkFlagsMutuallyExclusive("bare", "catalog")

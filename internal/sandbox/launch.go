@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -32,7 +33,8 @@ type launch struct {
 	examples bool // the only catalog is the built-in one, yet to be unpacked
 	progress io.Writer
 
-	marketplace bool
+	marketplace  bool
+	serviceRange string
 }
 
 // plan finds every fault that can be known before anything is written or started.
@@ -41,7 +43,10 @@ func plan(opts Options) (*launch, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &launch{dir: dir, progress: opts.Progress}
+	l := &launch{dir: dir, progress: opts.Progress, serviceRange: opts.ServiceRange}
+	if err := checkServiceRange(opts.ServiceRange); err != nil {
+		return nil, err
+	}
 	if opts.Bare && len(opts.Catalogs) > 0 {
 		return nil, errors.New("a bare sandbox runs no manager, so it cannot serve a catalog")
 	}
@@ -65,7 +70,7 @@ func plan(opts Options) (*launch, error) {
 }
 
 func (l *launch) spec() protocol.Spec {
-	spec := protocol.Spec{Version: protocol.Version, Dir: l.dir}
+	spec := protocol.Spec{Version: protocol.Version, Dir: l.dir, ServiceRange: l.serviceRange}
 	if l.manager == "" {
 		return spec
 	}
@@ -95,6 +100,19 @@ func (l *launch) say(format string, args ...any) {
 	if l.progress != nil {
 		fmt.Fprintf(l.progress, format+"\n", args...)
 	}
+}
+
+// checkServiceRange takes only IPv4, since the API server needs the family of its own address.
+func checkServiceRange(text string) error {
+	r, err := netip.ParsePrefix(text)
+	switch {
+	case text == "":
+	case err != nil || !r.Addr().Is4() || !r.Addr().IsGlobalUnicast() || r.Bits() < 12 || r.Bits() > 28:
+		return fmt.Errorf("the Service range %q is not an IPv4 unicast network from /12 to /28, such as %s", text, protocol.DefaultServiceRange)
+	case r != r.Masked():
+		return fmt.Errorf("the Service range %s does not start at its network's address; did you mean %s?", r, r.Masked())
+	}
+	return nil
 }
 
 // checkCatalogs returns the catalogs with absolute paths.

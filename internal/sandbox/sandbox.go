@@ -26,6 +26,8 @@ type Options struct {
 	Bare bool
 	// Marketplace has the manager serve OperatorSources and CatalogSourceConfigs.
 	Marketplace bool
+	// ServiceRange is an IPv4 CIDR for the addresses of Services. It may be empty.
+	ServiceRange string
 	// Progress takes a line for each step, and for each catalog that fails to load.
 	Progress io.Writer
 

@@ -47,7 +47,9 @@ type Host struct {
 }
 
 // New starts the sandbox alone. The caller must Close it.
-func New() (*Host, error) {
+func New() (*Host, error) { return newIn("") }
+
+func newIn(serviceRange string) (*Host, error) {
 	scratch, err := os.MkdirTemp("", "davit-test-")
 	if err != nil {
 		return nil, err
@@ -56,7 +58,7 @@ func New() (*Host, error) {
 		Namespace: rig.Global, GlobalNamespace: rig.Global, CacheDir: filepath.Join(scratch, "cache"), Directories: map[string]string{},
 		AllowLoopback: true, Listen: "127.0.0.1:0", Advertise: "localhost", Log: log.Log,
 	}}
-	if h.Cluster, err = sandboxtest.Run(); err != nil {
+	if h.Cluster, err = sandboxtest.RunIn(serviceRange); err != nil {
 		return nil, err
 	}
 	h.ManagerConfig = rest.CopyConfig(h.Config)

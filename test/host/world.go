@@ -24,8 +24,11 @@ type World struct {
 }
 
 // NewWorld starts one, after edits have changed its options. The caller must Close it.
-func NewWorld(edits ...func(*Host)) (*World, error) {
-	h, err := New()
+func NewWorld(edits ...func(*Host)) (*World, error) { return NewWorldIn("", edits...) }
+
+// NewWorldIn is NewWorld with another range for Services.
+func NewWorldIn(serviceRange string, edits ...func(*Host)) (*World, error) {
+	h, err := newIn(serviceRange)
 	if err != nil {
 		return nil, err
 	}

@@ -23,6 +23,9 @@ const (
 // Name is the cluster's name in the kubeconfig.
 const Name = "davit-sandbox"
 
+// DefaultServiceRange is kind's too.
+const DefaultServiceRange = "10.96.0.0/16"
+
 // Spec says what to run.
 type Spec struct {
 	Version int `json:"version"`
@@ -30,6 +33,8 @@ type Spec struct {
 	// Manager is a command to keep running once the cluster is ready. It is empty
 	// for a bare cluster.
 	Manager []string `json:"manager,omitempty"`
+	// ServiceRange is where Services get their addresses. Empty means DefaultServiceRange.
+	ServiceRange string `json:"serviceRange,omitempty"`
 }
 
 // Detach lets the sandbox outlive its starter.

@@ -48,7 +48,10 @@ func Start(tb testing.TB) *Cluster {
 }
 
 // Run starts a cluster, which the caller must Stop.
-func Run() (*Cluster, error) {
+func Run() (*Cluster, error) { return RunIn("") }
+
+// RunIn is Run with another range for Services.
+func RunIn(serviceRange string) (*Cluster, error) {
 	program, err := Program("davit-sandbox")
 	if err != nil {
 		return nil, err
@@ -57,7 +60,7 @@ func Run() (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	info, err := sandbox.Up(context.Background(), sandbox.Options{Dir: dir, Bare: true, Attached: true, SandboxProgram: program})
+	info, err := sandbox.Up(context.Background(), sandbox.Options{Dir: dir, Bare: true, Attached: true, SandboxProgram: program, ServiceRange: serviceRange})
 	if err != nil {
 		return nil, err // The directory stays, because the error points to its logs.
 	}

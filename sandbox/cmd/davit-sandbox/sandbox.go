@@ -93,7 +93,7 @@ func (s *sandbox) failIfRemoved(ctx context.Context, fail func(error)) {
 
 func (s *sandbox) startCluster(ctx context.Context, fail func(error)) error {
 	standIn := &standin.StandIn{}
-	plane, err := controlplane.Start(ctx, s.spec.Dir.AuditLog(), standIn, fail)
+	plane, err := controlplane.Start(ctx, s.spec, standIn, fail)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 	aggregator "k8s.io/kube-aggregator/pkg/apiserver"
 	"k8s.io/kubernetes/cmd/kube-apiserver/app"
 	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
+
+	"github.com/davit/davit/internal/sandbox/protocol"
 )
 
 const (
@@ -41,14 +44,14 @@ rules:
 
 var loopback = net.IPv4(127, 0, 0, 1)
 
-func apiServerFlags(auditLog string) []string {
+func apiServerFlags(spec protocol.Spec) []string {
 	return []string{
 		"--etcd-servers=" + etcdURL.String(),
 		"--bind-address=" + loopback.String(),
 		"--advertise-address=" + loopback.String(),
 		// An Endpoints object may not hold a loopback address.
 		"--endpoint-reconciler-type=none",
-		"--service-cluster-ip-range=10.96.0.0/16",
+		"--service-cluster-ip-range=" + cmp.Or(spec.ServiceRange, protocol.DefaultServiceRange),
 		"--allow-privileged",
 		// The first two add a taint or a finalizer that no controller here would remove.
 		// Priority would wait for ever for a class that an operator's own code creates.
@@ -72,7 +75,7 @@ func apiServerFlags(auditLog string) []string {
 		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
 
 		"--audit-policy-file=" + auditPolicyFile,
-		"--audit-log-path=" + auditLog,
+		"--audit-log-path=" + spec.Dir.AuditLog(),
 		"--audit-log-maxsize=100",
 		"--audit-log-maxbackup=1",
 	}
@@ -80,11 +83,11 @@ func apiServerFlags(auditLog string) []string {
 
 // startAPIServer takes the steps of the kube-apiserver command, which itself
 // has no way to take a listener or a dialer.
-func startAPIServer(ctx context.Context, listener net.Listener, auditLog string, services webhook.ServiceResolver, fail func(error)) error {
+func startAPIServer(ctx context.Context, listener net.Listener, spec protocol.Spec, services webhook.ServiceResolver, fail func(error)) error {
 	// Despite its name, this is the one way to reach webhooks, conversion and aggregation alike.
 	app.SetServiceResolverForTests(aggregator.NewLoopbackServiceResolver(services, &url.URL{Scheme: "https", Host: listener.Addr().String()}))
 	rest.SetDefaultWarningHandler(rest.NoWarnings{})
-	opts, err := apiServerOptions(ctx, listener, auditLog)
+	opts, err := apiServerOptions(ctx, listener, spec)
 	if err != nil {
 		return err
 	}
@@ -109,7 +112,7 @@ func startAPIServer(ctx context.Context, listener net.Listener, auditLog string,
 	return nil
 }
 
-func apiServerOptions(ctx context.Context, listener net.Listener, auditLog string) (options.CompletedOptions, error) {
+func apiServerOptions(ctx context.Context, listener net.Listener, spec protocol.Spec) (options.CompletedOptions, error) {
 	opts := options.NewServerRunOptions()
 	flags := pflag.NewFlagSet("kube-apiserver", pflag.ContinueOnError)
 	for _, set := range opts.Flags().FlagSets {
@@ -118,7 +121,7 @@ func apiServerOptions(ctx context.Context, listener net.Listener, auditLog strin
 	opts.SecureServing.Listener = listener
 	err := errors.Join(
 		os.WriteFile(auditPolicyFile, []byte(auditPolicy), 0o600),
-		flags.Parse(apiServerFlags(auditLog)),
+		flags.Parse(apiServerFlags(spec)),
 		opts.GenericServerRunOptions.ComponentGlobalsRegistry.Set(),
 	)
 	if err != nil {

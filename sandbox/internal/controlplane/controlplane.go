@@ -38,7 +38,7 @@ type Plane struct {
 
 // Start returns once the API server is ready, which looks for webhooks and
 // aggregated APIs through services. It calls fail if a server ends.
-func Start(ctx context.Context, auditLog string, services webhook.ServiceResolver, fail func(error)) (*Plane, error) {
+func Start(ctx context.Context, spec protocol.Spec, services webhook.ServiceResolver, fail func(error)) (*Plane, error) {
 	// The API server is handed this listener, so no other process can take the port in between.
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(loopback.String(), "0"))
 	if err != nil {
@@ -51,7 +51,7 @@ func Start(ctx context.Context, auditLog string, services webhook.ServiceResolve
 	if err := startEtcd(fail); err != nil {
 		return nil, fmt.Errorf("starting etcd: %w", err)
 	}
-	if err := startAPIServer(ctx, listener, auditLog, services, fail); err != nil {
+	if err := startAPIServer(ctx, listener, spec, services, fail); err != nil {
 		return nil, fmt.Errorf("starting the API server: %w", err)
 	}
 	return p, p.awaitReady(ctx)

@@ -1,4 +1,4 @@
-// Package v1alpha1 names what davit adds to the operators.coreos.com API.
+// Package v1alpha1 is the davit.dev API, and names what davit adds to the operators.coreos.com API.
 package v1alpha1
 
 import (

@@ -9,11 +9,12 @@ import (
 
 	catalogsv1alpha1 "github.com/davit/davit/api/catalogs/v1alpha1"
 	packagesv1 "github.com/davit/davit/api/packages/v1"
+	davit "github.com/davit/davit/api/v1alpha1"
 )
 
 // The deep copies are not generated, so this is what notices a new field.
 func TestDeepCopiesOfServedKindsShareNothing(t *testing.T) {
-	for _, object := range []runtime.Object{&packagesv1.PackageManifestList{}, &catalogsv1alpha1.Preview{}, &catalogsv1alpha1.Install{}} {
+	for _, object := range []runtime.Object{&packagesv1.PackageManifestList{}, &catalogsv1alpha1.Preview{}, &catalogsv1alpha1.Install{}, &catalogsv1alpha1.AddonPreview{}, &davit.AddonList{}} {
 		randfill.NewWithSeed(1).NilChance(0).NumElements(1, 1).MaxDepth(15).Fill(object)
 		copied := object.DeepCopyObject()
 		if !reflect.DeepEqual(object, copied) {

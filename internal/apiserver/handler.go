@@ -33,7 +33,7 @@ const (
 var groupVersions = []schema.GroupVersion{packagesv1.GroupVersion, catalogsv1alpha1.GroupVersion}
 
 // newHandler returns both APIs with their discovery and OpenAPI, behind auth.
-func newHandler(auth *delegate, packages *packageManifests, previews, installs rest.Storage) (http.Handler, error) {
+func newHandler(auth *delegate, packages *packageManifests, previews, addonPreviews, installs rest.Storage) (http.Handler, error) {
 	scheme, err := newScheme()
 	if err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func newHandler(auth *delegate, packages *packageManifests, previews, installs r
 	config.EffectiveVersion = compatibility.DefaultBuildEffectiveVersion()
 	config.EnableIndex, config.EnableProfiling, config.EnableMetrics = false, false, false
 	config.MaxRequestsInFlight, config.MaxMutatingRequestsInFlight = maxReads, maxPreviews
-	config.MaxRequestBodyBytes = maxBody
+	config.MaxRequestBodyBytes = maxAddonBody
 	// The library insists on these two, and nothing dials either.
 	config.ExternalAddress, config.LoopbackClientConfig = serviceName+":443", &clientrest.Config{}
 	namer := openapi.NewDefinitionNamer(scheme)
@@ -68,14 +68,14 @@ func newHandler(auth *delegate, packages *packageManifests, previews, installs r
 		group(packagesv1.GroupVersion, map[string]rest.Storage{
 			packageManifestResource.Resource: packages, packageManifestResource.Resource + "/icon": icons{packages},
 		}),
-		group(catalogsv1alpha1.GroupVersion, map[string]rest.Storage{"previews": previews, installResource.Resource: installs}))
+		group(catalogsv1alpha1.GroupVersion, map[string]rest.Storage{"previews": previews, addonPreviewResource: addonPreviews, installResource.Resource: installs}))
 	if err != nil {
 		return nil, err
 	}
 	specs := routes.OpenAPI{Config: config.OpenAPIConfig, V3Config: config.OpenAPIV3Config}
 	specs.InstallV2(generic.Handler.GoRestfulContainer, generic.Handler.NonGoRestfulMux)
 	specs.InstallV3(generic.Handler.GoRestfulContainer, generic.Handler.NonGoRestfulMux)
-	return compressed(generic.Handler)
+	return compressed(bounded(generic.Handler))
 }
 
 // compressed takes gzip over from k8s.io/apiserver, whose slower encoder is a
@@ -102,7 +102,7 @@ func newScheme() (*runtime.Scheme, error) {
 	if err := builder.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
-	scheme.AddKnownTypes(internal, &catalogsv1alpha1.Preview{})
+	scheme.AddKnownTypes(internal, &catalogsv1alpha1.Preview{}, &catalogsv1alpha1.AddonPreview{})
 	return scheme, nil
 }
 

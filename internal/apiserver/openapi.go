@@ -29,6 +29,7 @@ func definitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefiniti
 	add(packagesv1.PackageManifest{}, "PackageManifest is one package of one catalog, with its channels and their versions.")
 	add(packagesv1.PackageManifestList{}, "PackageManifestList repeats a name where several catalogs have that package.")
 	add(catalogsv1alpha1.Preview{}, "Preview asks what a Subscription would do next. It is answered at once and not stored.")
+	add(catalogsv1alpha1.AddonPreview{}, "AddonPreview asks what an Addon would do. It is answered at once and not stored.")
 	add(catalogsv1alpha1.Install{}, "Install is the history and the parts of one package in one namespace.")
 	return all
 }

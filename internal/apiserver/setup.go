@@ -40,6 +40,8 @@ type Options struct {
 	State *State
 	// Preview computes the answer to a valid Preview.
 	Preview func(context.Context, *catalogsv1alpha1.Preview) (catalogsv1alpha1.PreviewStatus, error)
+	// AddonPreview does that for an add-on.
+	AddonPreview func(context.Context, *catalogsv1alpha1.AddonPreview) (catalogsv1alpha1.AddonPreviewStatus, error)
 	// Install describes a package in a namespace, or returns nil if there is no trace of it.
 	Install func(ctx context.Context, namespace, pkg string) (*catalogsv1alpha1.InstallStatus, error)
 }
@@ -87,6 +89,7 @@ func setup(mgr manager.Manager, opts Options, t timing) error {
 	handler, err := newHandler(auth,
 		&packageManifests{reader: mgr.GetClient(), sources: opts.Sources, global: opts.GlobalNamespace, log: log},
 		&previews{global: opts.GlobalNamespace, compute: opts.Preview},
+		&addonPreviews{compute: opts.AddonPreview},
 		&installs{describe: opts.Install})
 	if err != nil {
 		return fmt.Errorf("building the aggregated server: %w", err)

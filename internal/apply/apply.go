@@ -85,6 +85,11 @@ func (w Writer) Replace(ctx context.Context, object client.Object) error {
 	return err
 }
 
+// Replaced is Replace, and returns what comes of it.
+func (w Writer) Replaced(ctx context.Context, object client.Object) (client.Object, error) {
+	return w.replace(ctx, object)
+}
+
 func (w Writer) replace(ctx context.Context, object client.Object) (client.Object, error) {
 	object = object.DeepCopyObject().(client.Object)
 	live, err := w.Existing(ctx, object)

@@ -9,11 +9,14 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/crdschema"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
+	"github.com/davit/davit/internal/tenancy"
 )
 
 type crd = apiextensionsv1.CustomResourceDefinition
@@ -43,7 +46,7 @@ type LiveCRD struct {
 func noReservedCRD(_ *Input, op *render.Operator) []*finding.Finding {
 	var out []*finding.Finding
 	for _, crd := range op.CRDs {
-		if _, group, _ := strings.Cut(crd.Name, "."); davitsOwn(group) {
+		if Reserved(crd.Name) {
 			out = append(out, finding.New(finding.ReservedCRD, op.CSV.Name, "ships the CRD %s, whose group is davit's to manage", crd.Name).
 				WithRemedy("ask its authors to leave that CRD out"))
 		}
@@ -53,6 +56,32 @@ func noReservedCRD(_ *Input, op *render.Operator) []*finding.Finding {
 
 func davitsOwn(group string) bool {
 	return slices.Contains([]string{"operators.coreos.com", "packages.operators.coreos.com", "davit.dev"}, group) || strings.HasSuffix(group, ".davit.dev")
+}
+
+// Reserved reports whether a CRD's group is davit's to manage.
+func Reserved(crd string) bool {
+	_, group, _ := strings.Cut(crd, ".")
+	return davitsOwn(group)
+}
+
+// CRDChange judges a change of a CRD that is written as it stands, with no
+// bundle around it. The findings are about subject. successor is set if that wrote the live one.
+func CRDChange(ctx context.Context, subject string, present, next *apiextensionsv1.CustomResourceDefinition, successor bool, objects Objects) []*finding.Finding {
+	op, live := &render.Operator{CSV: &v1alpha1.ClusterServiceVersion{}}, &LiveCRD{CRD: present, Risks: crdschema.Risks(present, next)}
+	if op.CSV.Name = subject; successor {
+		live.Replaced = op.CSV
+	}
+	stored := storedCheck{live, tenancy.Group{Targets: []string{metav1.NamespaceAll}}, objects}
+	if live.Stored.Empty = stored.empty(); !live.Stored.Empty {
+		stored.run(ctx, next)
+		stored.checkManagers(next)
+	}
+	dropped := storedVersionsKept(op, live, next)
+	if m := live.migration(next); m != nil && m.moves { // Only an operator's plan moves the storage version.
+		dropped.Causes = nil
+		dropped.WithRemedy("first apply a CRD that keeps the old version and stores %s, then run `kubectl annotate crd %s %s=true`", m.target.Name, next.Name, davit.AnnotationMigrate)
+	}
+	return slices.Concat(one(dropped), storedObjectsFit(op, live), one(strandedManagers(op, live)), one(risky(op, live)))
 }
 
 // Keep reports whether the live CRD must stay as it is, because next would

@@ -25,11 +25,11 @@ import (
 func (a *app) explainCommand() *cobra.Command {
 	var catalogs []string
 	cmd := &cobra.Command{
-		Use:   "explain [PACKAGE]",
-		Short: "Say why an operator is stuck, and what to do next",
+		Use:   "explain [PACKAGE|addon/NAME]",
+		Short: "Say why an operator or add-on is stuck, and what to do next",
 		Long: `Explain follows each Subscription through its catalog, OperatorGroup, InstallPlan,
 CSV, Deployment and pods down to the first cause. It covers CSVs without a
-Subscription too.
+Subscription too, and with -A, add-ons.
 
 It only reads, and it works on a cluster that runs OLM and has no davit. There it
 reads the catalogs by forwarding to their pods, unless --catalog gives them.
@@ -59,9 +59,9 @@ The exit status is 0 if nothing is stuck, and 1 if something is.`,
 			}
 			return nil
 		},
-		RunE: a.connected(func(ctx context.Context, args []string) error {
+		RunE: a.connected(a.orAddon(func(ctx context.Context, args []string) error {
 			return a.explain(ctx, strings.Join(args, ""), catalogs)
-		}),
+		}, a.explainAddon)),
 	}
 	a.namespaceFlag(cmd, "namespace to look in (default: where PACKAGE is, else the context's)")
 	a.allNamespacesFlag(cmd)
@@ -89,7 +89,11 @@ func (a *app) explain(ctx context.Context, pkg string, catalogs []string) error 
 	if len(report.Items) == 0 {
 		a.say("%s.", a.noSubscriptions(ctx))
 	}
-	if err := a.result(report, func(p *page) { describeDiagnosis(p, report) }); err != nil {
+	whole := explanation{Report: report}
+	if pkg == "" && a.allNamespaces {
+		whole.Addons, _ = a.diagnoseAddons(ctx) // A cluster under OLM has no such kind, and few may read it.
+	}
+	if err := a.result(whole, whole.describe); err != nil {
 		return err
 	}
 	stuck := 0
@@ -104,7 +108,23 @@ func (a *app) explain(ctx context.Context, pkg string, catalogs []string) error 
 	case len(report.Problems) > 0:
 		return errors.New("nothing is installed or upgraded while the manager does not run")
 	}
+	if stuck := slices.DeleteFunc(whole.Addons, func(d addonDiagnosis) bool { return d.Cause == nil }); len(stuck) > 0 {
+		return errors.New("found " + count(len(stuck), "stuck add-on"))
+	}
 	return nil
+}
+
+// explanation is what explain prints.
+type explanation struct {
+	*diagnose.Report
+	Addons []addonDiagnosis `json:"addons,omitempty"`
+}
+
+func (e explanation) describe(p *page) {
+	describeDiagnosis(p, e.Report)
+	for _, d := range e.Addons {
+		d.describe(p)
+	}
 }
 
 // findToExplain looks for a package everywhere, as the other commands do.

@@ -24,14 +24,15 @@ type revisionReport struct {
 
 func (a *app) historyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "history PACKAGE",
-		Short: "List the versions of an operator that were installed",
+		Use:   "history PACKAGE|addon/NAME",
+		Short: "List the versions of an operator or add-on that were installed",
 		Long: `History lists the last revisions of an operator, oldest first. Their content
 is kept in the cluster, so rollback can go to any of them without a catalog.`,
-		Example:           `  davit history shop`,
+		Example: `  davit history shop
+  davit history addon/registry`,
 		Args:              arguments("PACKAGE"),
 		ValidArgsFunction: a.firstArgument(a.subscribedNames),
-		RunE:              a.connected(a.history),
+		RunE:              a.connected(a.orAddon(a.history, a.addonHistory)),
 	}
 	a.namespaceFlag(cmd, "namespace of the operator (default: where PACKAGE is subscribed to)")
 	a.outputFlag(cmd)

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/spf13/cobra"
@@ -23,20 +24,32 @@ type planReport struct {
 func (a *app) planCommand() *cobra.Command {
 	var r installRequest
 	cmd := &cobra.Command{
-		Use:   "plan PACKAGE",
+		Use:   "plan PACKAGE|addon/NAME [DIR|-]",
 		Short: "Show what an install or the next upgrade would change",
 		Long: `Plan runs every check of an install, or of the next upgrade if PACKAGE is
 installed, and changes nothing. It shows each operator with its dependencies,
 how their objects would differ from the live ones, and the permissions that
 they would gain. The values of Secrets are never shown.
 
+For an add-on it shows what "davit addon apply" would do with those manifests or,
+without any, with the ones that it has.
+
 The exit status is 1 if the plan would be refused.`,
 		Example: `  davit plan shop
   davit plan shop --channel next --full
-  davit plan shop --version 1.2.0 -o json`,
-		Args:              arguments("PACKAGE"),
+  davit plan shop --version 1.2.0 -o json
+  davit plan addon/registry ./registry`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 1 && strings.HasPrefix(args[0], addonPrefix) {
+				return arguments("NAME", "DIR")(cmd, args)
+			}
+			return arguments("PACKAGE")(cmd, args)
+		},
 		ValidArgsFunction: a.firstArgument(a.packageNames),
 		RunE: a.connected(func(ctx context.Context, args []string) error {
+			if name, is := a.asAddon(ctx, args[0]); is {
+				return a.planAddon(ctx, name, strings.Join(args[1:], ""))
+			}
 			r.pkg = args[0]
 			return a.plan(ctx, r)
 		}),

@@ -17,8 +17,8 @@ import (
 func (a *app) rollbackCommand() *cobra.Command {
 	var to string
 	cmd := &cobra.Command{
-		Use:   "rollback PACKAGE",
-		Short: "Take an operator back to an earlier version",
+		Use:   "rollback PACKAGE|addon/NAME",
+		Short: "Take an operator or add-on back to an earlier version",
 		Long: `Rollback installs an earlier version from the record in the cluster, after the
 same checks as an upgrade. The version that it leaves is not tried again, and a
 later one that replaces it still is.
@@ -26,13 +26,16 @@ later one that replaces it still is.
 It cannot undo what the newer operator has done to your data.`,
 		Example: `  davit history shop
   davit rollback shop
-  davit rollback shop --to 1.0.0 --dry-run`,
+  davit rollback shop --to 1.0.0 --dry-run
+  davit rollback addon/registry --to 3`,
 		Args:              arguments("PACKAGE"),
 		ValidArgsFunction: a.firstArgument(a.subscribedNames),
-		RunE:              a.connected(func(ctx context.Context, args []string) error { return a.rollback(ctx, args[0], to) }),
+		RunE: a.connected(a.orAddon(
+			func(ctx context.Context, args []string) error { return a.rollback(ctx, args[0], to) },
+			func(ctx context.Context, name string) error { return a.rollBackAddon(ctx, name, to) })),
 	}
 	a.namespaceFlag(cmd, "namespace of the Subscription (default: where PACKAGE is)")
-	cmd.Flags().StringVar(&to, "to", "", "`version` to go back to (default: the one before)")
+	cmd.Flags().StringVar(&to, "to", "", "`version`, or an add-on's revision, to go back to (default: the one before)")
 	a.dryRunFlag(cmd)
 	a.fullFlag(cmd)
 	a.changeFlags(cmd)

@@ -40,8 +40,8 @@ func (a *app) teardownCommand() *cobra.Command {
 		Use:   "teardown",
 		Short: "Remove davit from a cluster, and leave its operators running",
 		Long: `Teardown removes the manager and its APIs. It keeps CRDs, namespaces,
-OperatorGroups, catalogs, Subscriptions and operators, and the records with
-which a later setup carries on.
+OperatorGroups, catalogs, Subscriptions, operators and add-ons, and the records
+with which a later setup carries on.
 
 With --hand-back it also leaves them as OLM expects them, and starts the OLM
 that setup stopped.`,

@@ -9,14 +9,15 @@ import (
 
 func (a *app) waitCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "wait [PACKAGE...]",
-		Short: "Wait until operators run, or until it is clear why they will not",
+		Use:   "wait [PACKAGE|addon/NAME]...",
+		Short: "Wait until operators or add-ons run, or until it is clear why they will not",
 		Long: `Wait returns once the operators run and no upgrade is under way. It fails with
 the cause within seconds if one is blocked, or its install needs approval.
 
 With no PACKAGE it waits for every Subscription in the namespace.`,
 		Example: `  kubectl apply -f subscription.yaml && davit wait shop
-  davit wait -n shop --timeout 2m`,
+  davit wait -n shop --timeout 2m
+  davit wait addon/registry`,
 		ValidArgsFunction: a.completer(a.subscribedNames),
 		RunE:              a.connected(a.wait),
 	}
@@ -26,7 +27,30 @@ With no PACKAGE it waits for every Subscription in the namespace.`,
 	return cmd
 }
 
-func (a *app) wait(ctx context.Context, pkgs []string) error {
+// waitReport is what wait prints.
+type waitReport struct {
+	list[operator]
+	Addons []addonReport `json:"addons,omitempty"`
+}
+
+func (r waitReport) describe(p *page) {
+	for _, x := range r.Addons {
+		x.describe(p)
+	}
+	for _, o := range r.Items {
+		o.describe(p)
+	}
+}
+
+func (a *app) wait(ctx context.Context, args []string) error {
+	pkgs, addons, err := a.waitForAddons(ctx, args)
+	if err != nil {
+		return err
+	}
+	report := waitReport{list[operator]{[]operator{}}, addons}
+	if len(pkgs) == 0 && len(addons) > 0 {
+		return a.result(report, report.describe)
+	}
 	subs, err := a.awaited(ctx, pkgs)
 	if err != nil {
 		return err
@@ -39,11 +63,8 @@ func (a *app) wait(ctx context.Context, pkgs []string) error {
 	if err != nil {
 		return err
 	}
-	return a.result(list[operator]{operators}, func(p *page) {
-		for _, o := range operators {
-			o.describe(p)
-		}
-	})
+	report.Items = operators
+	return a.result(report, report.describe)
 }
 
 func (a *app) awaited(ctx context.Context, pkgs []string) ([]*subscription, error) {

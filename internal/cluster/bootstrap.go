@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	davit "github.com/davit/davit/api/v1alpha1"
 )
 
 // OLMGroup is the API group that davit serves in OLM's place.
@@ -34,10 +36,13 @@ var olmKinds = []struct {
 	{"Subscription", "v1alpha1", "subscriptions", crds.Subscription},
 }
 
-// Bootstrap creates OLM's CRDs, its default objects and the given namespaces where
-// they are missing, and returns once the kinds are served. It changes nothing that exists.
+// Bootstrap creates the CRDs, OLM's default objects and the given namespaces where
+// they are missing, and returns once the kinds are served. It changes only an older CRD of davit's own.
 func Bootstrap(ctx context.Context, c client.Client, namespaces ...string) error {
 	if err := createNamespaces(ctx, c, namespaces); err != nil {
+		return err
+	}
+	if err := installAddonCRD(ctx, c); err != nil {
 		return err
 	}
 	for _, k := range olmKinds {
@@ -50,6 +55,9 @@ func Bootstrap(ctx context.Context, c client.Client, namespaces ...string) error
 		if err := awaitServed(ctx, c, schema.GroupVersionKind{Group: OLMGroup, Version: k.version, Kind: k.kind}); err != nil {
 			return err
 		}
+	}
+	if err := awaitServed(ctx, c, davit.GroupVersion.WithKind(davit.AddonKind)); err != nil {
+		return err
 	}
 	return createDefaults(ctx, c)
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -43,6 +44,10 @@ func (s *survey) try(ctx context.Context, t *trial) {
 		t.Verdict = fit.AgainstSchema(ctx, crd, untyped)
 		return
 	}
+	if t.How == fit.Recreated && untyped != nil {
+		t.Verdict = s.tryAnew(ctx, t, untyped)
+		return
+	}
 	if untyped != nil && len(s.Ranges) > 0 && len(t.Addresses()) > 0 {
 		object = apply.WithoutAddress(untyped) // The API server would try it in just one of the ranges.
 	}
@@ -62,13 +67,23 @@ func (s *survey) try(ctx context.Context, t *trial) {
 	s.remember(t)
 }
 
+// tryAnew leaves aside the address and the quota that the live object will give up.
+func (s *survey) tryAnew(ctx context.Context, t *trial, object *unstructured.Unstructured) fit.Verdict {
+	if t.Key().GroupKind == (schema.GroupKind{Kind: "Service"}) {
+		object = apply.WithoutAddress(object)
+	}
+	verdict := verdictOf(t, s.Direct.Create(ctx, object, client.DryRunAll))
+	verdict.OverQuota = ""
+	return verdict
+}
+
 // tryElsewhere validates an object whose namespace is yet to come. What admission says of the stand-in does not count.
 func (s *survey) tryElsewhere(ctx context.Context, object client.Object) fit.Verdict {
 	object.SetNamespace(standInNamespace)
 	switch err := s.Direct.Create(ctx, object, client.DryRunAll); {
 	case err == nil || apierrors.IsAlreadyExists(err):
 		return fit.Verdict{}
-	case len(apply.Causes(err)) > 0:
+	case len(apply.Causes(err)) > 0, s.Addon != "" && apierrors.IsBadRequest(err): // An add-on's manifests were never decoded.
 		return fit.Verdict{Refused: words(err)}
 	}
 	return fit.Verdict{Skipped: "the namespace does not exist yet, and " + standInNamespace + " cannot stand in"}
@@ -141,6 +156,10 @@ func roleRef(object render.Resource) (rbacv1.RoleRef, bool) {
 		return binding.RoleRef, true
 	case *rbacv1.ClusterRoleBinding:
 		return binding.RoleRef, true
+	case *unstructured.Unstructured:
+		kind, _, _ := unstructured.NestedString(binding.Object, "roleRef", "kind")
+		name, _, _ := unstructured.NestedString(binding.Object, "roleRef", "name")
+		return rbacv1.RoleRef{Kind: kind, Name: name}, name != "" && binding.GroupVersionKind().Group == rbacv1.GroupName
 	}
 	return rbacv1.RoleRef{}, false
 }

@@ -13,6 +13,7 @@ import (
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/davit/davit/api/marketplace"
+	davit "github.com/davit/davit/api/v1alpha1"
 )
 
 // NewScheme returns every kind that the manager reads or writes by its Go type.
@@ -26,6 +27,7 @@ func NewScheme() *runtime.Scheme {
 		operatorsv1.AddToScheme,
 		operatorsv2.AddToScheme,
 		marketplace.AddToScheme,
+		davit.AddToScheme,
 	)
 	utilruntime.Must(builder.AddToScheme(scheme))
 	return scheme

@@ -54,7 +54,18 @@ type trial struct {
 
 // Survey tries a batch of objects against the cluster, and returns what package
 // fit finds, by Object.For. It writes nothing.
-func (i *Inspector) Survey(parent context.Context, batch *fit.Batch) (map[string][]*finding.Finding, error) {
+func (i *Inspector) Survey(ctx context.Context, batch *fit.Batch) (map[string][]*finding.Finding, error) {
+	_, found, err := i.survey(ctx, batch)
+	return found, err
+}
+
+// Try is Survey for a caller that applies the rules itself.
+func (i *Inspector) Try(ctx context.Context, batch *fit.Batch) (*fit.Facts, error) {
+	facts, _, err := i.survey(ctx, batch)
+	return facts, err
+}
+
+func (i *Inspector) survey(parent context.Context, batch *fit.Batch) (*fit.Facts, map[string][]*finding.Finding, error) {
 	// The API server warns of stand-ins too, such as a certificate that is not issued yet.
 	ctx, cancel := context.WithTimeout(log.IntoContext(parent, log.FromContext(parent).V(1)), surveyTimeout)
 	defer cancel()
@@ -64,10 +75,10 @@ func (i *Inspector) Survey(parent context.Context, batch *fit.Batch) (map[string
 		s.Trials, s.trials = append(s.Trials, t), append(s.trials, &trial{Trial: t})
 	}
 	if err := s.readNamespaces(ctx); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := s.readCRDs(ctx); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	s.each(func(t *trial) { s.read(ctx, t) })
 	s.readAddresses(ctx)
@@ -79,14 +90,14 @@ func (i *Inspector) Survey(parent context.Context, batch *fit.Batch) (map[string
 	})
 	found := s.Findings()
 	if batch.Refused || refuses(found) || !slices.ContainsFunc(s.trials, (*trial).stale) {
-		return found, parent.Err()
+		return s.Facts, found, parent.Err()
 	}
 	s.each(func(t *trial) {
 		if t.stale() {
 			s.try(ctx, t)
 		}
 	})
-	return s.Findings(), parent.Err()
+	return s.Facts, s.Findings(), parent.Err()
 }
 
 func refuses(found map[string][]*finding.Finding) bool {
@@ -205,16 +216,16 @@ func (s *survey) live(ctx context.Context, object render.Resource, whole bool) (
 }
 
 // existing returns the owners that are there to stay.
-func (s *survey) existing(ctx context.Context, owners []fit.Owner) ([]fit.Owner, error) {
+func (i *Inspector) existing(ctx context.Context, owners []fit.Owner) ([]fit.Owner, error) {
 	var out []fit.Owner
 	for _, owner := range owners {
 		var live client.Object
 		var err error
 		if key := (client.ObjectKey{Namespace: owner.Namespace, Name: owner.Name}); owner.GroupVersionKind == fit.CSVKind {
 			live = &v1alpha1.ClusterServiceVersion{}
-			err = s.Cached.Get(ctx, key, live, client.UnsafeDisableDeepCopy)
+			err = i.Cached.Get(ctx, key, live, client.UnsafeDisableDeepCopy)
 		} else {
-			live, err = s.metadata(ctx, owner.GroupVersionKind, key)
+			live, err = i.metadata(ctx, owner.GroupVersionKind, key)
 		}
 		switch {
 		case apierrors.IsNotFound(err) || meta.IsNoMatchError(err):
@@ -228,10 +239,10 @@ func (s *survey) existing(ctx context.Context, owners []fit.Owner) ([]fit.Owner,
 	return out, nil
 }
 
-func (s *survey) metadata(ctx context.Context, kind schema.GroupVersionKind, key client.ObjectKey) (client.Object, error) {
+func (i *Inspector) metadata(ctx context.Context, kind schema.GroupVersionKind, key client.ObjectKey) (client.Object, error) {
 	live := &metav1.PartialObjectMetadata{}
 	live.SetGroupVersionKind(kind)
-	return live, s.Direct.Get(ctx, key, live)
+	return live, i.Direct.Get(ctx, key, live)
 }
 
 // readAddresses leaves Ranges empty before Kubernetes 1.33, which has one range

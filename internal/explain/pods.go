@@ -32,8 +32,13 @@ func Deployment(d *appsv1.Deployment, sets []appsv1.ReplicaSet, pods []corev1.Po
 				WithRemedy("provide or allow what the API server asks for")
 		}
 	}
+	return Pods(set, pods)
+}
+
+// Pods says why those that owner controls do not run, or returns nil.
+func Pods(owner metav1.Object, pods []corev1.Pod) *finding.Finding {
 	for i := range pods {
-		if pod := &pods[i]; metav1.IsControlledBy(pod, set) && pod.DeletionTimestamp == nil {
+		if pod := &pods[i]; metav1.IsControlledBy(pod, owner) && pod.DeletionTimestamp == nil {
 			if f := podCause(pod); f != nil {
 				return f
 			}

@@ -19,13 +19,17 @@ func (p *parts) setupPlans(ctx context.Context) error {
 		Cached: p.cached, Sources: p.sources, Fetcher: fetch.New(ctx), Store: p.store, Inspector: p.inspector, Counters: p.counters, GlobalNamespace: p.GlobalNamespace,
 	}
 	adopter := heal.NewAdopter(p.writer, p.store, plans.Fetcher, p.events)
+	addons, err := p.setupAddons()
+	if err != nil {
+		return err
+	}
 	return errors.Join(
 		(&subscription.Controller{Cached: p.cached, Direct: p.direct, Planner: plans, Events: p.events, Adopter: adopter, Notices: &p.notices}).Setup(p.mgr),
 		(&installplan.Controller{Cached: p.cached, Writer: p.writer, Store: p.store, Inspector: p.inspector, Events: p.events, Counters: p.counters}).Setup(p.mgr),
 		(&collector.Controller{Direct: p.direct, Store: p.store}).Setup(p.mgr),
 		apiserver.Setup(p.mgr, apiserver.Options{
 			Namespace: p.Namespace, GlobalNamespace: p.GlobalNamespace, Sources: p.sources, Listen: p.Listen, Advertise: p.Advertise, Preview: plans.Preview, Install: plans.Describe,
-			InCluster: p.InCluster, OwnerBinding: p.OwnerBinding, State: &p.api,
+			InCluster: p.InCluster, OwnerBinding: p.OwnerBinding, State: &p.api, AddonPreview: addons.Preview,
 		}),
 	)
 }

@@ -29,6 +29,8 @@ const (
 	Kept
 	// Patched objects exist.
 	Patched
+	// Recreated objects exist, and are deleted first.
+	Recreated
 )
 
 // Object is one that is about to be written.
@@ -73,6 +75,8 @@ type Batch struct {
 	Group tenancy.Group
 	// Related tells whether a CSV is one that the batch creates or replaces. It may be nil.
 	Related func(csv types.NamespacedName) bool
+	// Addon names the one that the batch is for, if any. It judges other Addons' claims itself.
+	Addon string
 	// Resources is where a user sets the requests and limits of the pods.
 	Resources string
 	// Unauthorized batches get no dry run, because their account is known to lack rights.
@@ -162,15 +166,27 @@ var rules = []rule{
 func (f *Facts) Findings() map[string][]*finding.Finding {
 	out := map[string][]*finding.Finding{}
 	for _, t := range f.Trials {
-		for _, rule := range rules {
-			out[t.For] = append(out[t.For], rule(f, t)...)
-		}
+		out[t.For] = append(out[t.For], f.Of(t)...)
 	}
-	for _, found := range append(f.clashes(), f.withinQuotas()...) {
+	for _, found := range f.Together() {
 		out[found.Object] = append(out[found.Object], found)
 	}
-	for subject, found := range f.skipped() {
-		out[subject] = append(out[subject], found...)
+	return out
+}
+
+// Of applies the rules that look at one object.
+func (f *Facts) Of(t *Trial) (out []*finding.Finding) {
+	for _, rule := range rules {
+		out = append(out, rule(f, t)...)
+	}
+	return out
+}
+
+// Together applies the others.
+func (f *Facts) Together() []*finding.Finding {
+	out := append(f.clashes(), f.withinQuotas()...)
+	for _, found := range f.skipped() {
+		out = append(out, found...)
 	}
 	return out
 }

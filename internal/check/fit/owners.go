@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
 )
@@ -28,7 +29,7 @@ type Owner struct {
 // CSVKind is that of most owners.
 var CSVKind = v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.ClusterServiceVersionKind)
 
-// Rivals returns the CSVs and the controller that a live object belongs to, but
+// Rivals returns the CSVs, the Addon and the controller that a live object belongs to, but
 // for those related to the batch. They need not exist any more.
 func (b *Batch) Rivals(live metav1.Object) []Owner {
 	var owners []Owner
@@ -48,6 +49,9 @@ func (b *Batch) Rivals(live metav1.Object) []Owner {
 	}
 	if key, labelled := render.Origin(live); labelled {
 		addCSV(key, "")
+	}
+	if name := live.GetLabels()[davit.LabelAddon]; name != "" && b.Addon == "" {
+		owners = append(owners, Owner{GroupVersionKind: davit.GroupVersion.WithKind(davit.AddonKind), Name: name})
 	}
 	// Operators take control of what their own bundles ship.
 	if ref := metav1.GetControllerOfNoCopy(live); ref != nil && ref.Kind != CSVKind.Kind && !ours {
@@ -79,14 +83,13 @@ func (b *Batch) Defines(kind schema.GroupKind) *apiextensionsv1.CustomResourceDe
 	return nil
 }
 
-// builtIn reports whether Kubernetes itself keeps the live object.
-func (t *Trial) builtIn() bool {
-	if t.Live == nil {
-		return false
-	}
-	key, labels := t.Key(), t.Live.GetLabels()
+func (t *Trial) builtIn() bool { return t.Live != nil && BuiltIn(t.Key(), t.Live) }
+
+// BuiltIn reports whether Kubernetes itself keeps a live object.
+func BuiltIn(key Key, live metav1.Object) bool {
+	labels := live.GetLabels()
 	return labels["kubernetes.io/bootstrapping"] != "" || labels["kube-aggregator.kubernetes.io/automanaged"] == "onstart" ||
-		t.Live.GetAnnotations()["apf.kubernetes.io/autoupdate-spec"] == "true" ||
+		live.GetAnnotations()["apf.kubernetes.io/autoupdate-spec"] == "true" ||
 		key.Kind == "PriorityClass" && strings.HasPrefix(key.Name, "system-") ||
 		key.Kind == "ConfigMap" && (key.Name == "kube-root-ca.crt" || key.Namespace == metav1.NamespaceSystem && key.Name == "extension-apiserver-authentication") ||
 		key.Kind == "Service" && key.Namespace == metav1.NamespaceDefault && key.Name == "kubernetes"
@@ -126,7 +129,7 @@ func notAnothers(f *Facts, t *Trial) []*finding.Finding {
 		}
 	}
 	return one(t.about(finding.OwnerConflict, "which belongs to %s, and would change", finding.List(owners)).
-		WithRemedy("remove one of the two, or hand the object over by removing its owner references and olm.owner labels"))
+		WithRemedy("remove one of the two, or hand the object over by removing its owner references and olm.owner labels, or its label %s", davit.LabelAddon))
 }
 
 // clashes finds what one part of the batch would own and another would change.

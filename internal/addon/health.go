@@ -27,8 +27,7 @@ func Health(live *unstructured.Unstructured) (davit.ObjectState, string) {
 	case kind == JobKind && condition(live, "Complete").Status != corev1.ConditionTrue:
 		return davit.ObjectProgressing, "it has not completed yet"
 	case kind == APIServiceKind && condition(live, "Available").Status != corev1.ConditionTrue:
-		// Its message has addresses that change with each try.
-		return davit.ObjectProgressing, "it is not available: " + cmp.Or(condition(live, "Available").Reason, "it has not been called yet")
+		return davit.ObjectProgressing, "it is not available: " + cmp.Or(condition(live, "Available").Message, "it has not been called yet")
 	}
 	return davit.ObjectReady, ""
 }

@@ -182,7 +182,7 @@ func (a *app) addonPauseCommand(pause bool) *cobra.Command {
 			if x, err = a.putAddon(ctx, x, spec); err != nil {
 				return err
 			}
-			return a.finishAddon(ctx, x)
+			return a.finishAddon(ctx, x, addonGrace)
 		}),
 	}
 	if !pause {

@@ -199,7 +199,10 @@ func (a *app) changeAddon(ctx context.Context, x *davit.Addon, spec davit.AddonS
 		}
 		return err
 	}
-	return a.finishAddon(ctx, x)
+	if state, _ := addon.State(x); state == davit.AddonBlocked { // The preview has shown that its cause is gone.
+		return a.finishAddon(ctx, x, addonRecheck)
+	}
+	return a.finishAddon(ctx, x, addonGrace)
 }
 
 // storeUpload returns what takes the manifests away again, if they were not there before.

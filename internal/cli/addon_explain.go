@@ -23,10 +23,7 @@ type addonDiagnosis struct {
 // diagnoseAddons returns that of each add-on, by name.
 func (a *app) diagnoseAddons(ctx context.Context) ([]addonDiagnosis, error) {
 	all, err := a.addons().List(ctx, kube.Query{})
-	peers := addon.Peers{}
-	for _, x := range all {
-		peers[x.Name] = x
-	}
+	peers := peersOf(all)
 	return collect(all, func(x *davit.Addon) addonDiagnosis {
 		d := addonDiagnosis{addonReport: reportAddon(x), Cause: peers.Stuck(x.Name)}
 		d.NotReady = slices.DeleteFunc(slices.Concat(x.Status.Refused, x.Status.Objects), func(o davit.AddonObject) bool { return o.State == davit.ObjectReady })

@@ -119,7 +119,7 @@ func TestHealingAndPausing(t *testing.T) {
 	wantAbsent[configMap](u.Namespace, "a")
 	u.run(0, "", "addon resume NAME", "is ready at revision 5")
 
-	for range 5 {
+	for range 12 {
 		rig.Await(u.Namespace, "a", has("ours", "three"))
 		rig.Edit(u.Namespace, "a", func(c *configMap) { c.Data["ours"] = "contested" })
 		if x := rig.Await(u.Namespace, u.Name, func(x *davit.Addon) bool {

@@ -2,12 +2,21 @@ package standin
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/davit/davit/sandbox/internal/pki"
 )
 
 // certificateFor returns the pod's certificate for a name. If none is valid for
@@ -19,6 +28,32 @@ func certificateFor(name string, pod *corev1.Pod, secrets map[string]*corev1.Sec
 	}
 	valid := slices.IndexFunc(pairs, func(pair tls.Certificate) bool { return pair.Leaf.VerifyHostname(name) == nil })
 	return &pairs[max(valid, 0)], nil
+}
+
+// unverified reports whether an APIService takes any certificate from a Service.
+// Such a server, like metrics-server, makes its own when it starts.
+func unverified(anyKind dynamic.Interface, namespace, service string) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	apis, err := anyKind.Resource(schema.GroupVersionResource{Group: "apiregistration.k8s.io", Version: "v1", Resource: "apiservices"}).List(ctx, metav1.ListOptions{})
+	return err == nil && slices.ContainsFunc(apis.Items, func(api unstructured.Unstructured) bool {
+		skips, _, _ := unstructured.NestedBool(api.Object, "spec", "insecureSkipTLSVerify")
+		name, _, _ := unstructured.NestedString(api.Object, "spec", "service", "name")
+		in, _, _ := unstructured.NestedString(api.Object, "spec", "service", "namespace")
+		return skips && name == service && in == namespace
+	})
+}
+
+func selfSigned() (tls.Certificate, error) {
+	authority, err := pki.NewAuthority("simulated-pod")
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	pair, err := authority.Server(net.IPv4(127, 0, 0, 1), "localhost")
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(pair.Cert, pair.Key)
 }
 
 func noCertificate(pod *corev1.Pod) error {

@@ -45,7 +45,9 @@ type StandIn struct {
 // backend is what a pod holds. It has no server until it is first called.
 type backend struct {
 	secrets map[string]*corev1.Secret
-	server  *http.Server
+	// own is the certificate that the pod is taken to have made for itself, if any.
+	own    *tls.Certificate
+	server *http.Server
 }
 
 // Watch follows the cluster through informers that have not started yet.
@@ -88,7 +90,7 @@ func (s *StandIn) ResolveEndpoint(namespace, name string, port int32) (*url.URL,
 	if len(pods) == 0 {
 		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("no endpoints available for service %q", name))
 	}
-	address, err := s.listen(pods[rand.IntN(len(pods))])
+	address, err := s.listen(pods[rand.IntN(len(pods))], name)
 	if err != nil {
 		return nil, err
 	}
@@ -107,10 +109,17 @@ func serves(pod *corev1.Pod, service *corev1.Service, port int32) bool {
 }
 
 // listen returns the address of the pod's server. The caller holds the lock.
-func (s *StandIn) listen(pod *corev1.Pod) (string, error) {
+func (s *StandIn) listen(pod *corev1.Pod, service string) (string, error) {
 	b := s.mount(pod)
-	if len(keyPairs(pod, b.secrets)) == 0 {
-		return "", apierrors.NewServiceUnavailable(noCertificate(pod).Error())
+	if len(keyPairs(pod, b.secrets)) == 0 && b.own == nil {
+		if !unverified(s.anyKind, pod.Namespace, service) {
+			return "", apierrors.NewServiceUnavailable(noCertificate(pod).Error())
+		}
+		own, err := selfSigned()
+		if err != nil {
+			return "", err
+		}
+		b.own = &own
 	}
 	if b.server != nil {
 		return b.server.Addr, nil
@@ -129,6 +138,9 @@ func (s *StandIn) listen(pod *corev1.Pod) (string, error) {
 			GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 				s.mu.Lock()
 				defer s.mu.Unlock()
+				if b.own != nil && len(keyPairs(pod, b.secrets)) == 0 {
+					return b.own, nil
+				}
 				return certificateFor(hello.ServerName, pod, b.secrets)
 			},
 		},

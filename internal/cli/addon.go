@@ -45,9 +45,12 @@ func reportAddon(x *davit.Addon) addonReport {
 }
 
 func (r addonReport) describe(p *page) {
-	if r.State == davit.AddonReady {
+	switch r.State {
+	case davit.AddonReady:
 		p.line("Add-on %s is ready at revision %d, with %s.", r.Addon, r.CompletedRevision, count(r.Objects, "object"))
-	} else {
+	case davit.AddonRemoving:
+		p.line("Add-on %s is being removed.", r.Addon)
+	default:
 		p.line("Add-on %s is %s.", r.Addon, strings.ToLower(string(r.State)))
 	}
 }

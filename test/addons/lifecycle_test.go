@@ -163,7 +163,7 @@ func TestWriteModes(t *testing.T) {
 	u.Delete(rig.Get[configMap](u.Namespace, "ensured"))
 	rig.Await[configMap](u.Namespace, "ensured", nil)
 
-	u.apply(0, []string{strings.Replace(settings("other", ""), "data:", "dat:", 1)}, `has no field "dat"`)
+	u.apply(0, []string{strings.Replace(settings("other", ""), " data:", " dat:", 1)}, `has no field "dat"`)
 	for _, name := range []string{"once", "ensured", "present"} {
 		rig.Get[configMap](u.Namespace, name)
 	}

@@ -84,7 +84,11 @@ func (p *pass) settle(ctx context.Context, i *item, hold *finding.Finding) (davi
 }
 
 func terminating(live metav1.Object) *finding.Finding {
-	return finding.New(finding.ObjectTerminating, "", "it is being deleted (finalizers: %s)", finding.List(live.GetFinalizers()))
+	f := finding.New(finding.ObjectTerminating, "", "it is being deleted")
+	if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
+		f.Message += " (finalizers: " + finding.List(finalizers) + ")"
+	}
+	return f
 }
 
 func unwritten(err error) (davit.ObjectState, *finding.Finding) {

@@ -247,6 +247,8 @@ func advise(f *finding.Finding, t *fit.Trial, facts *fit.Facts) {
 		if t.Key().GroupKind != addon.CRDKind {
 			f.Remedy = fmt.Sprintf("keep that field or, to accept the loss, give the manifest the annotation %s: %s", davit.AnnotationWrite, davit.WriteRecreate)
 		}
+	case finding.DryRunRefused:
+		f.Remedy = "correct the manifest, or remove the cause in the cluster"
 	case finding.ObjectTooLarge:
 		f.Remedy = "shrink it"
 	case finding.PodSecurityViolated:

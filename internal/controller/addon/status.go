@@ -89,16 +89,19 @@ func verdict(a *davit.Addon, o outcome) (davit.AddonState, *finding.Finding) {
 		}},
 		{davit.AddonProgressing, func(o davit.AddonObject) bool { return o.State == davit.ObjectWaiting && o.Reason != "" }},
 		{davit.AddonProgressing, func(o davit.AddonObject) bool { return o.State == davit.ObjectProgressing }},
-		{davit.AddonProgressing, func(o davit.AddonObject) bool { return o.State == davit.ObjectWaiting }},
+		{davit.AddonProgressing, func(o davit.AddonObject) bool { return o.State == davit.ObjectWaiting && o.Message != "" }},
 		{davit.AddonProgressing, func(o davit.AddonObject) bool { return o.State == davit.ObjectPruning && o.Reason != "" }},
-		{davit.AddonProgressing, func(o davit.AddonObject) bool { return o.State == davit.ObjectPruning }},
+		{davit.AddonProgressing, func(o davit.AddonObject) bool { return o.State == davit.ObjectPruning && o.Message != "" }},
 	} {
 		if objects := slices.DeleteFunc(slices.Clone(s.Objects), func(o davit.AddonObject) bool { return !kind.is(o) }); len(objects) > 0 {
 			return kind.state, describe(subject, objects, kind.state == davit.AddonFailed)
 		}
 	}
-	if s.CompletedRevision != s.AppliedRevision || a.DeletionTimestamp != nil {
-		return davit.AddonProgressing, finding.New("", subject, "has not been looked at whole yet")
+	switch {
+	case a.DeletionTimestamp != nil:
+		return davit.AddonProgressing, finding.New("", subject, "is being removed")
+	case s.CompletedRevision != s.AppliedRevision:
+		return davit.AddonProgressing, finding.New("", subject, "is applying revision %d", s.AppliedRevision)
 	}
 	return davit.AddonReady, nil
 }
@@ -110,7 +113,7 @@ func describe(subject string, objects []davit.AddonObject, failed bool) *finding
 	}
 	for _, o := range objects[:min(len(objects), maxNamed)] {
 		text, remedy, _ := strings.Cut(o.Message, ". Next: ")
-		f.Because(&finding.Finding{Object: addon.Listed(o).String(), Message: cmp.Or(text, "it is yet to be handled"), Remedy: remedy})
+		f.Because(&finding.Finding{Object: addon.Listed(o).String(), Message: text, Remedy: remedy})
 	}
 	return f
 }

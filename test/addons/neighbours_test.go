@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	davit "github.com/davit/davit/api/v1alpha1"
+	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/fixture"
 	"github.com/davit/davit/internal/source/image/imagetest"
 	"github.com/davit/davit/test/rig"
 )
@@ -59,6 +61,24 @@ func TestObjectsOfOthers(t *testing.T) {
 	u.run(0, "", "addon remove NAME-two")
 	wantAbsent[configMap](u.Namespace, "common")
 	rig.Get[configMap](u.Namespace, "labelled")
+}
+
+func TestObjectsOfOperators(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	o := fixture.Operator{Package: "neighbour", Version: "1.0.0", Manifests: map[string]string{"common.yaml": settings("common", "v: operator")}}
+	shared.Publish(u.Namespace, o)
+	u.Group("own", u.Name)
+	u.apply(0, []string{settings("common", "v: addon")})
+	u.Subscribe(o.Package)
+	u.AwaitBlocked(o.Package, finding.OwnerConflict, "Addon "+u.Name)
+
+	u.run(0, "", "addon remove NAME")
+	u.AwaitLatest(o.Package, o.Name())
+	changed := o.CRD()
+	changed.Spec.Names.ShortNames = []string{"wd"}
+	u.apply(1, []string{settings("common", "v: addon"), string(fixture.YAML(t, changed))},
+		"ConfigMap NAME/common, which belongs to ClusterServiceVersion NAME/"+o.Name(), changed.Name+", which belongs to ClusterServiceVersion")
 }
 
 func TestServiceAccountBoundsTheWrites(t *testing.T) {

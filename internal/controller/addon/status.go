@@ -100,7 +100,7 @@ func verdict(a *davit.Addon, o outcome) (davit.AddonState, *finding.Finding) {
 	switch {
 	case a.DeletionTimestamp != nil:
 		return davit.AddonProgressing, finding.New("", subject, "is being removed")
-	case s.CompletedRevision != s.AppliedRevision:
+	case s.CompletedRevision != s.AppliedRevision || slices.ContainsFunc(s.Objects, func(o davit.AddonObject) bool { return o.State == davit.ObjectPruning }):
 		return davit.AddonProgressing, finding.New("", subject, "is applying revision %d", s.AppliedRevision)
 	}
 	return davit.AddonReady, nil

@@ -181,8 +181,9 @@ func (s *survey) read(ctx context.Context, t *trial) {
 	}
 	mapping, err := s.Direct.RESTMapper().RESTMapping(gvk.GroupKind(), gvk.Version)
 	if err == nil {
-		t.Plural = mapping.Resource.Resource
-		t.Live, err = s.live(ctx, t.Resource, false)
+		if t.Plural, t.Live = mapping.Resource.Resource, t.Found; !t.Seen {
+			t.Live, err = s.live(ctx, t.Resource, false)
+		}
 	}
 	if t.Live != nil && t.How != fit.Created {
 		t.Owners, err = s.existing(ctx, s.Rivals(t.Live))

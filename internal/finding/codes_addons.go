@@ -16,8 +16,8 @@ const (
 	AddonNeeded Code = "AddonNeeded"
 	// NamespaceMissing means that an object's namespace is neither in the cluster nor in the set.
 	NamespaceMissing Code = "NamespaceMissing"
-	// FieldUnknown warns of a field that its kind does not have.
-	FieldUnknown Code = "FieldUnknown"
+	// FieldDropped warns of a field that its kind does not have.
+	FieldDropped Code = "FieldDropped"
 	// PruneRefused means that the API server will not delete an object that has left its add-on.
 	PruneRefused Code = "PruneRefused"
 	// ObjectUnhealthy means that an object's own status says that it has failed.

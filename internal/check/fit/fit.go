@@ -45,6 +45,9 @@ type Object struct {
 	Privileged bool
 	// Whole objects replace the live one instead of being applied.
 	Whole bool
+	// Seen is set if the live object has just been read. Found is then that, or nil.
+	Seen  bool
+	Found render.Resource
 	// Hazard is one that the live object itself does not show.
 	Hazard Hazard
 }

@@ -164,7 +164,7 @@ func (c *checks) unknownFields(i *item) {
 		for _, fault := range strict.Errors() {
 			fields = append(fields, strings.TrimPrefix(fault.Error(), "unknown field "))
 		}
-		c.note(i, c.about(finding.FieldUnknown, i, "whose kind has no field %s, so the API server drops that", finding.List(fields)).
+		c.note(i, c.about(finding.FieldDropped, i, "whose kind has no field %s, so the API server drops that", finding.List(fields)).
 			WithRemedy("correct the manifest, unless the cluster is newer than davit").AsWarning())
 	}
 }
@@ -189,6 +189,9 @@ func (c *checks) prepareCRD(ctx context.Context, i *item) render.Resource {
 
 func (c *checks) planned(i *item, resource render.Resource) fit.Object {
 	o := fit.Object{Resource: resource, For: addon.Ref(c.addon.Name), Whole: i.Mode == davit.WriteReplace}
+	if o.Seen = i.Key().GroupKind != addon.CRDKind; o.Seen && i.live != nil {
+		o.Found = i.live
+	}
 	switch {
 	case i.action == catalogs.AddonRecreate:
 		o.How = fit.Recreated

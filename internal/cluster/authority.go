@@ -11,10 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/client-go/rest"
-	"k8s.io/component-helpers/auth/rbac/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/check"
+	"github.com/davit/davit/internal/rbac"
 	"github.com/davit/davit/internal/render"
 )
 
@@ -50,7 +50,7 @@ func (a *authority) Allows(access check.Access) bool {
 	if allowed, known := a.allowed[access]; known || a.err != nil {
 		return allowed
 	}
-	allowed, _ := validation.Covers(a.Holds(access.Namespace), []rbacv1.PolicyRule{access.Rule()})
+	allowed := rbac.Covers(a.Holds(access.Namespace), access.Rule())
 	if !allowed {
 		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 			User: serviceaccount.MakeUsername(a.account.Namespace, a.account.Name), Groups: a.account.groups(),

@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/component-helpers/auth/rbac/validation"
 
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/rbac"
 )
 
 // holder is a subject and how far its permissions reach.
@@ -55,26 +55,13 @@ func (h holder) order() string {
 	return h.subject + " 1"
 }
 
-// uncovered returns the part of rule that held lacks: the rule as it was
-// written if that is all of it, and otherwise one rule for each resource.
+// uncovered returns the part of rule that held lacks, as it was written if that is all of it.
 func uncovered(held []rbacv1.PolicyRule, rule rbacv1.PolicyRule) []rbacv1.PolicyRule {
-	_, missing := validation.Covers(held, []rbacv1.PolicyRule{rule})
-	if len(missing) > 0 && len(missing) == len(validation.BreakdownRule(rule)) {
+	missing := rbac.Missing(held, rule)
+	if len(missing) > 0 && rbac.Size(missing...) == rbac.Size(rule) {
 		return []rbacv1.PolicyRule{rule}
 	}
-	var out []rbacv1.PolicyRule
-	for _, m := range missing {
-		i := slices.IndexFunc(out, func(r rbacv1.PolicyRule) bool {
-			return slices.Equal(r.APIGroups, m.APIGroups) && slices.Equal(r.Resources, m.Resources) &&
-				slices.Equal(r.ResourceNames, m.ResourceNames) && slices.Equal(r.NonResourceURLs, m.NonResourceURLs)
-		})
-		if i < 0 {
-			out = append(out, m)
-		} else {
-			out[i].Verbs = append(out[i].Verbs, m.Verbs...)
-		}
-	}
-	return out
+	return missing
 }
 
 func (inv Inventory) permissions() map[holder]catalogs.Permission {

@@ -11,9 +11,9 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/component-helpers/auth/rbac/validation"
 
 	davit "github.com/davit/davit/api/v1alpha1"
+	"github.com/davit/davit/internal/rbac"
 )
 
 // What OLM wrote for a CSV stays as it is, and keeps its name, until the CSV asks for something else.
@@ -148,9 +148,8 @@ func sameGrant(live Resource, have named, desired Resource, want named) bool {
 	home := subjects(desired)[0].Namespace
 	promoted := live.GetLabels()[LabelPromoted] != "" ||
 		live.GetNamespace() != home && have[typedName{reflect.TypeFor[*rbacv1.Role](), home, live.GetName()}] != nil
-	covers, _ := validation.Covers(rules(liveRole), rules(desiredRole))
-	covered, _ := validation.Covers(rules(desiredRole), rules(liveRole))
-	return covers && covered && promoted == (desired.GetLabels()[LabelPromoted] != "")
+	return rbac.Covers(rules(liveRole), rules(desiredRole)...) && rbac.Covers(rules(desiredRole), rules(liveRole)...) &&
+		promoted == (desired.GetLabels()[LabelPromoted] != "")
 }
 
 func roleRef(binding Resource) *rbacv1.RoleRef {

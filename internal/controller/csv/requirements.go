@@ -11,11 +11,11 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/component-helpers/auth/rbac/validation"
 
 	"github.com/davit/davit/internal/check"
 	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/rbac"
 	"github.com/davit/davit/internal/render"
 )
 
@@ -176,7 +176,7 @@ func addRules(r *requirement, scope string, needed permissions, held []rbacv1.Po
 			dependent := v1alpha1.DependentStatus{
 				Group: rbacv1.GroupName, Version: "v1", Kind: "PolicyRule", Status: v1alpha1.DependentStatusReasonSatisfied, Message: scope + string(text),
 			}
-			if covered, _ := validation.Covers(held, []rbacv1.PolicyRule{rule}); !covered {
+			if !rbac.Covers(held, rule) {
 				dependent.Status = v1alpha1.DependentStatusReasonNotSatisfied
 				if r.Status == present {
 					r.Status, r.Message = notSatisfied, "lacks the "+dependent.Message

@@ -7,11 +7,11 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/component-helpers/auth/rbac/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/rbac"
 	"github.com/davit/davit/internal/render"
 	"github.com/davit/davit/internal/store"
 	"github.com/davit/davit/internal/tenancy"
@@ -52,8 +52,7 @@ func (g *grant) heldBy(a *cluster.Account) bool {
 	if g.clusterWide {
 		held = a.Everywhere
 	}
-	covered, _ := validation.Covers(held, g.rules)
-	return covered
+	return rbac.Covers(held, g.rules...)
 }
 
 // objectsOf renders what may be restored, which is neither the CSV nor a CRD.

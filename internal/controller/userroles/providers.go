@@ -10,11 +10,11 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	rbacvalidation "k8s.io/component-helpers/auth/rbac/validation"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/cluster"
+	"github.com/davit/davit/internal/rbac"
 	"github.com/davit/davit/internal/render"
 	"github.com/davit/davit/internal/tenancy"
 )
@@ -106,8 +106,7 @@ func (e *evidence) ownsCRD(crd *apiextensionsv1.CustomResourceDefinition) bool {
 	if len(installers) > 0 || len(crd.OwnerReferences) > 0 || crd.Labels[labelManagedBy] != "" || e.group.Account != "" {
 		return false
 	}
-	reads, _ := rbacvalidation.Covers(e.held, []rbacv1.PolicyRule{{APIGroups: []string{crd.Spec.Group}, Resources: []string{crd.Spec.Names.Plural}, Verbs: []string{"list"}}})
-	return reads
+	return rbac.Covers(e.held, rbacv1.PolicyRule{APIGroups: []string{crd.Spec.Group}, Resources: []string{crd.Spec.Names.Plural}, Verbs: []string{"list"}})
 }
 
 func reference(apiVersion, kind string, owner metav1.Object) metav1.OwnerReference {

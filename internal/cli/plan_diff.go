@@ -171,11 +171,19 @@ func shortened(value json.RawMessage) string {
 	return string(text[:shownValue/2]) + "..." + string(text[len(text)-shownValue/2:])
 }
 
+// mostPairs is how many pairs of a resource and a group are spelled out for one rule.
+const mostPairs = 20
+
 func describeRule(rule rbacv1.PolicyRule) string {
 	on := slices.Clone(rule.NonResourceURLs)
-	for _, group := range rule.APIGroups {
-		for _, resource := range rule.Resources {
-			on = append(on, strings.TrimSuffix(resource+"."+group, "."))
+	if len(rule.APIGroups)*len(rule.Resources) > mostPairs && len(rule.APIGroups) > 1 {
+		groups := collect(rule.APIGroups, func(group string) string { return cmp.Or(group, "core") })
+		on = append(on, strings.Join(rule.Resources, ", ")+" in the groups "+strings.Join(groups, ", "))
+	} else {
+		for _, group := range rule.APIGroups {
+			for _, resource := range rule.Resources {
+				on = append(on, strings.TrimSuffix(resource+"."+group, "."))
+			}
 		}
 	}
 	text := strings.Join(rule.Verbs, ", ") + " on " + strings.Join(on, ", ")

@@ -71,13 +71,21 @@ func (c channelAssembly) build(all []declared[[]Edge]) (*Channel, error) {
 	return &Channel{Name: c.channel, Entries: entries, Order: entries[:len(order):len(order)]}, nil
 }
 
+// ErrChannelName states the rule of IsChannelName.
+var ErrChannelName = fmt.Errorf("a channel name is at most %d bytes of printable text", maxChannelName)
+
+// IsChannelName tells whether a catalog keeps a channel of that name.
+func IsChannelName(name string) bool {
+	return name != "" && len(name) <= maxChannelName && finding.Printable(name) == name
+}
+
 // settle returns the edges, sorted and one to a name.
 func (c channelAssembly) settle(all []declared[[]Edge]) ([]Edge, error) {
 	switch {
 	case c.channel == "":
 		return nil, errors.New("it has no name")
-	case len(c.channel) > maxChannelName || finding.Printable(c.channel) != c.channel:
-		return nil, fmt.Errorf("a channel name is at most %d bytes of printable text", maxChannelName)
+	case !IsChannelName(c.channel):
+		return nil, ErrChannelName
 	case !agree(all, func(a, b []Edge) bool { return slices.EqualFunc(a, b, sameEdge) }):
 		return nil, fmt.Errorf("it is declared %d times with different entries", len(all))
 	case len(all[0].value) == 0:

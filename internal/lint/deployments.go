@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
@@ -85,6 +86,7 @@ func (s *subject) pod(at place, pod corev1.PodSpec, serves bool) {
 			if names.Insert(c.Name); !isImage(c.Image) {
 				s.fail(at.at("image"), finding.DeploymentInvalid, "the image %.200q of container %.100s is not an image reference", c.Image, c.Name)
 			}
+			s.containerSettings(at, c)
 			for j, mount := range c.VolumeMounts {
 				if !volumes.Has(mount.Name) && !displaced.Has(path.Clean(mount.MountPath)) {
 					s.fail(at.at("volumeMounts[%d].name", j), finding.DeploymentInvalid, "container %.100s mounts the volume %.100q, which its pod does not have", c.Name, mount.Name)
@@ -94,6 +96,24 @@ func (s *subject) pod(at place, pod corev1.PodSpec, serves bool) {
 	}
 	check("initContainers", pod.InitContainers)
 	check("containers", pod.Containers)
+}
+
+func (s *subject) containerSettings(at place, c corev1.Container) {
+	if !slices.Contains([]corev1.PullPolicy{"", corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever}, c.ImagePullPolicy) {
+		s.fail(at.at("imagePullPolicy"), finding.DeploymentInvalid, "the imagePullPolicy %.100q is not Always, IfNotPresent or Never", c.ImagePullPolicy)
+	}
+	for i, port := range c.Ports {
+		at := at.at("ports[%d]", i)
+		if len(validation.IsValidPortNum(int(port.ContainerPort))) > 0 {
+			s.fail(at.at("containerPort"), finding.DeploymentInvalid, "the containerPort %d is not from 1 to 65535", port.ContainerPort)
+		}
+		if faults := validation.IsValidPortName(port.Name); port.Name != "" && len(faults) > 0 {
+			s.fail(at.at("name"), finding.DeploymentInvalid, "the name %.100q of a port %s", port.Name, faults[0])
+		}
+		if !slices.Contains([]corev1.Protocol{"", corev1.ProtocolTCP, corev1.ProtocolUDP, corev1.ProtocolSCTP}, port.Protocol) {
+			s.fail(at.at("protocol"), finding.DeploymentInvalid, "the protocol %.100q is not TCP, UDP or SCTP", port.Protocol)
+		}
+	}
 }
 
 func accounts(s *subject) {
@@ -127,8 +147,13 @@ func accounts(s *subject) {
 	}
 	for i, d := range s.deployments() {
 		pod := d.Spec.Template.Spec
-		if name := strings.TrimSpace(cmp.Or(pod.ServiceAccountName, pod.DeprecatedServiceAccount)); name != "" && !exists.Has(name) && !s.unparsed {
-			s.warn(s.deployment(i).at("spec.template.spec.serviceAccountName"), finding.DeploymentInvalid,
+		at := s.deployment(i).at("spec.template.spec.serviceAccountName")
+		switch name := strings.TrimSpace(cmp.Or(pod.ServiceAccountName, pod.DeprecatedServiceAccount)); {
+		case name == "":
+		case !isSubdomain(name):
+			s.fail(at, finding.DeploymentInvalid, "the serviceAccountName %.300q is not %s", name, aSubdomain)
+		case !exists.Has(name) && !s.unparsed:
+			s.warn(at, finding.DeploymentInvalid,
 				"Deployment %s runs as %.300q, an account that the bundle does not make%s", d.Name, name, s.hint(name, made)).
 				next("name it in the CSV's permissions, or its pods will not start until someone creates it")
 		}

@@ -131,6 +131,12 @@ var faults = []fault{
 	{csv, "image: example.com/shop:v1.1.0", "image: ${IMAGE}", "error DeploymentInvalid 79 not an image"},
 	{csv, "{name: scratch, emptyDir", "{name: work, emptyDir", "error DeploymentInvalid 83 scratch"},
 	{csv, `"shop-account"`, "shop-acount", "warning DeploymentInvalid 76 did you mean shop-account?"},
+	{csv, `"shop-account"`, "Shop Account", "error DeploymentInvalid 76 is not lower-case"},
+	{csv, "- name: operator", "- name: operator\n                imagePullPolicy: always", "error DeploymentInvalid 79 imagePullPolicy"},
+	{csv, "- name: operator", "- name: operator\n                ports: [{containerPort: 99999}]", "error DeploymentInvalid 79 99999"},
+	{csv, "- name: operator", "- name: operator\n                ports: [{containerPort: 80, name: metrics-over-https}]", "error DeploymentInvalid 79 15 characters"},
+	{csv, "- name: operator", "- name: operator\n                ports: [{containerPort: 80, protocol: tcp}]", "error DeploymentInvalid 79 protocol"},
+	{csv, "- name: operator", "- name: operator\n                imagePullPolicy: Never\n                ports: [{containerPort: 80}, {containerPort: 53, name: dns, protocol: UDP}]", ""},
 	{csv, "- serviceAccountName: shop-account", "- serviceAccountName: ''", "error CSVFieldInvalid 54 serviceAccountName"},
 
 	{csv, "deploymentName: shop-operator", "deploymentName: shop-operater", "error InvalidWebhookDescription 38 did you mean shop-operator?"},
@@ -186,6 +192,7 @@ var faults = []fault{
 	{annotations, "registry+v1", "plain", "error BundleMetadataInvalid 2 registry+v1"},
 	{annotations, "package.v1: shop", "package.v1: My Shop", "error BundleMetadataInvalid 5 My Shop"},
 	{annotations, "channels.v1: stable", "channels.v1: ''", "error BundleMetadataInvalid 6 not set"},
+	{annotations, "channels.v1: stable", `channels.v1: "stable,be\u200bta"`, "error BundleMetadataInvalid 6 drops the channel"},
 	{dependencies, "kind: Till", "name: Till", "error BundleMetadataInvalid 4 needs a group, a version and a kind"},
 	{dependencies, `">=1.0.0"`, ">=1.0.0", "error BundleMetadataInvalid 3 invalid YAML"},
 	{dependencies, "dependencies:", "requires:", `error BundleMetadataInvalid 1 lacks the key "dependencies"`},
@@ -394,5 +401,16 @@ func BenchmarkManyProblems(b *testing.B) {
 				lint.Bundle(files, lint.Options{})
 			}
 		})
+	}
+}
+
+func TestDependenciesBesideMetadata(t *testing.T) {
+	files := shop(t)
+	files["dependencies.yaml"] = files[dependencies]
+	fault{}.check(t, lint.Bundle(files, lint.Options{}))
+	delete(files, dependencies)
+	const want = "warning DependencyMisplaced dependencies.yaml dependencies are not read outside metadata/"
+	if got := lines(lint.Bundle(files, lint.Options{})); len(got) != 1 || !strings.HasPrefix(got[0], want) {
+		t.Errorf("got %q, want %s...", got, want)
 	}
 }

@@ -3,6 +3,7 @@ package lint
 import (
 	"bytes"
 	"encoding/json"
+	"io/fs"
 	"path"
 	"strings"
 
@@ -140,6 +141,19 @@ func (s *subject) misplacedDependencies(file string, data []byte) bool {
 	return false
 }
 
+// strayDependencies reports a list that lies beside metadata/, where nothing reads it.
+func (s *subject) strayDependencies(fsys fs.FS) {
+	if _, err := fs.Stat(fsys, dependenciesFile); err == nil {
+		return // The other may be what this one is made from.
+	}
+	for _, name := range []string{"dependencies.yaml", "dependencies.yml"} {
+		if info, err := fs.Stat(fsys, name); err == nil && info.Mode().IsRegular() {
+			s.warn(place{file: name}, finding.DependencyMisplaced, "dependencies are not read outside %s/, so the operator would be installed without them", bundle.MetadataDir).
+				next("move the file to %s", dependenciesFile)
+		}
+	}
+}
+
 func (s *subject) bundleAnnotations() {
 	m := s.meta
 	for _, want := range []struct{ key, value string }{
@@ -158,5 +172,10 @@ func (s *subject) bundleAnnotations() {
 	}
 	if pkg := strings.TrimSpace(m.annotations[packageAnnotation]); pkg != "" && !isLabel(pkg) {
 		s.fail(m.placeOf(packageAnnotation), finding.BundleMetadataInvalid, "the package's name %.100q is not %s", pkg, aLabel)
+	}
+	for name := range strings.SplitSeq(m.annotations[channelsAnnotation], ",") {
+		if name = strings.TrimSpace(name); name != "" && !catalog.IsChannelName(name) {
+			s.fail(m.placeOf(channelsAnnotation), finding.BundleMetadataInvalid, "a catalog drops the channel %.100q: %v", name, catalog.ErrChannelName)
+		}
 	}
 }

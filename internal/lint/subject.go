@@ -113,6 +113,7 @@ func (s *subject) readFiles(fsys fs.FS) bool {
 	for _, dir := range s.files.Nested() {
 		s.warn(place{file: dir}, finding.BundlePartIgnored, "a directory is not read here").next("move its files up")
 	}
+	s.strayDependencies(fsys)
 	return true
 }
 

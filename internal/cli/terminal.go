@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/manifest"
 )
 
 const (
@@ -137,7 +138,9 @@ func encode(out *bytes.Buffer, format string, data any) error {
 	}
 	var err error
 	if format == formatYAML {
-		text, err = yaml.JSONToYAML(text)
+		if text, err = yaml.JSONToYAML(text); err == nil {
+			text, err = manifest.Visible(text)
+		}
 	}
 	out.Write(text)
 	return err

@@ -15,6 +15,7 @@ import (
 	"github.com/davit/davit/internal/bundle"
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/manifest"
 )
 
 // Parts says what a stream holds.
@@ -136,5 +137,6 @@ func (op *Operator) csvYAML() []byte {
 // toYAML writes the JSON form of a value, with sorted keys.
 func toYAML(value any) []byte {
 	data, _ := yaml.Marshal(untyped(value)) // Maps, lists and scalars always encode.
+	data, _ = manifest.Visible(data)        // And what is encoded parses.
 	return data
 }

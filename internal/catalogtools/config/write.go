@@ -15,6 +15,8 @@ import (
 	"github.com/operator-framework/operator-registry/alpha/declcfg"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
+
+	"github.com/davit/davit/internal/manifest"
 )
 
 // Format is how objects are written.
@@ -107,6 +109,9 @@ func (p *Part) encode(ctx context.Context, format Format) ([]byte, error) {
 			return nil, err
 		}
 		if doc, err = yaml.JSONToYAML(doc); err != nil {
+			return nil, err
+		}
+		if doc, err = manifest.Visible(doc); err != nil {
 			return nil, err
 		}
 		out = append(append(out, "---\n"...), doc...)

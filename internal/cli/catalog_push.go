@@ -111,6 +111,15 @@ func (p *catalogPush) bundleImage(_ context.Context, t *catalogTool, at input.Pl
 	if err != nil {
 		return nil, err
 	}
+	// The catalog that takes it may choose its channels, so any will do here.
+	alone, err := config.Lone(b, []string{"stable"})
+	if err != nil {
+		return nil, err
+	}
+	if faults := finding.Blocking(collect(alone.Index().Problems, func(p catalog.Problem) *finding.Finding { return p.Finding })); len(faults) > 0 {
+		return nil, refusal("no catalog could hold the bundle, so nothing is pushed").Because(faults...).
+			WithRemedy("see all that is wrong with `davit bundle validate %s`", shellWord(at.Name))
+	}
 	for _, warning := range input.Warnings(b) {
 		t.report("warning: ", warning.Finding)
 	}

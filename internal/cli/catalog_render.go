@@ -121,6 +121,9 @@ func (r *catalogRendering) run(ctx context.Context, t *catalogTool, references [
 	if err := t.admit(c.Problems); err != nil {
 		return err
 	}
+	if len(c.Parts()) == 0 {
+		t.say("warning: the catalog is empty")
+	}
 	if r.imageTemplate != "" {
 		edit, _ := config.ImageFromTemplate(r.imageTemplate) // check has parsed it.
 		c.EditBundles(edit)

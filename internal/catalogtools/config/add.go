@@ -38,24 +38,42 @@ func (c *Catalog) Add(b *Bundle, at Placement) error {
 	if len(channels) == 0 {
 		return finding.New(finding.CatalogBundleInvalid, b.Origin, "bundle %s names no channel", b.Value.Name).WithRemedy("pass --channel")
 	}
-	if len(p.Packages) == 0 {
-		defaultChannel := channels[max(0, slices.Index(channels, s.DefaultChannel))]
-		p.Packages = []Object[declcfg.Package]{{Origin: b.Origin,
-			Value: declcfg.Package{Schema: declcfg.SchemaPackage, Name: p.Name, DefaultChannel: defaultChannel, Icon: iconOf(source.IconOf(s.CSV.Spec.Icon...))}}}
-	}
-	p.Bundles, p.Channels = append(slices.Clip(p.Bundles), b.Object), slices.Clone(p.Channels)
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(channels))) {
-		entry, err := b.entry(before.Package(p.Name), name, at.Replaces)
-		if err != nil {
-			return err
-		}
-		p.addEntry(name, entry, b.Origin)
+	if err := p.add(b, channels, at.Replaces, before.Package(p.Name)); err != nil {
+		return err
 	}
 	if faults := newProblems(before, p.index()); len(faults) > 0 {
 		return finding.New(faults[0].Code, b.Origin, "bundle %s does not fit into the catalog", b.Value.Name).Because(faults...).
 			WithRemedy("correct its CSV, or pass --replaces with the head of the channel")
 	}
 	*c.Ensure(p.Name) = *p
+	return nil
+}
+
+// Lone returns a catalog of b alone, in channels. Its index tells of any fault.
+func Lone(b *Bundle, channels []string) (*Catalog, error) {
+	if len(channels) == 0 {
+		return nil, finding.New(finding.CatalogBundleInvalid, b.Origin, "bundle %s names no channel", b.Value.Name).
+			WithRemedy("name one in its metadata/annotations.yaml")
+	}
+	c := &Catalog{}
+	return c, c.Ensure(b.Summary.Package).add(b, channels, "", nil)
+}
+
+// add declares b without judging the result. before is nil for a new package.
+func (p *Part) add(b *Bundle, channels []string, replaces string, before *catalog.Package) error {
+	if s := b.Summary; len(p.Packages) == 0 {
+		defaultChannel := channels[max(0, slices.Index(channels, s.DefaultChannel))]
+		p.Packages = []Object[declcfg.Package]{{Origin: b.Origin,
+			Value: declcfg.Package{Schema: declcfg.SchemaPackage, Name: p.Name, DefaultChannel: defaultChannel, Icon: iconOf(source.IconOf(s.CSV.Spec.Icon...))}}}
+	}
+	p.Bundles, p.Channels = append(slices.Clip(p.Bundles), b.Object), slices.Clone(p.Channels)
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(channels))) {
+		entry, err := b.entry(before, name, replaces)
+		if err != nil {
+			return err
+		}
+		p.addEntry(name, entry, b.Origin)
+	}
 	return nil
 }
 

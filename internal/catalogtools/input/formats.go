@@ -28,10 +28,14 @@ func (r *Reader) loneBundle(_ context.Context, at Place) (*config.Catalog, error
 	if err != nil {
 		return nil, err
 	}
-	c := &config.Catalog{Problems: Warnings(b)}
 	if !r.Loose {
-		return c, c.Add(b, config.Placement{})
+		c, err := config.Lone(b, b.Summary.Channels)
+		if err == nil {
+			c.Problems = Warnings(b)
+		}
+		return c, err
 	}
+	c := &config.Catalog{Problems: Warnings(b)}
 	part := c.Ensure(b.Value.Package)
 	part.Bundles = append(part.Bundles, b.Object)
 	return c, nil

@@ -98,7 +98,7 @@ errors, and 0 if there are only warnings.`,
 	flags.StringVar(&c.external, "alpha-select-external", "", "also run these `programs`, separated by colons, on the bundle's directory")
 	flags.BoolVar(&c.strict, "strict", false, "exit with 1 for warnings too")
 	choiceFlag(cmd, &a.output, "output", "o", "how to print the result", formatText, formatJSON, formatSDKJSON, formatYAML)
-	a.acceptIdleFlags(cmd, idleFlag{name: "image-builder", shorthand: "b", why: "images are pulled without a container tool"})
+	a.acceptIdleFlags(cmd, sdkVerbose, idleFlag{name: "image-builder", shorthand: "b", why: "images are pulled without a container tool"})
 	return cmd
 }
 

@@ -88,11 +88,15 @@ func (a *app) newTrialRun(cmd *cobra.Command, do func(*trialRun, context.Context
 func (a *app) sdkFlags(cmd *cobra.Command) {
 	a.namespaceFlag(cmd, "namespace of the operator (default: the context's)")
 	a.outputFlag(cmd)
+	a.acceptIdleFlags(cmd, sdkVerbose)
 	timeout := cmd.Flags().Duration("timeout", 2*time.Minute, "how long to wait; 0 is for ever")
 	cmd.PreRun = func(*cobra.Command, []string) { a.timeout, a.yes = *timeout, true }
 }
 
 const noPod = "no pod serves the catalog"
+
+// sdkVerbose is on every command of operator-sdk.
+var sdkVerbose = idleFlag{name: "verbose", why: "every step and cause is told anyway", isSwitch: true}
 
 // withBundle calls use with the directory of a bundle, which no link leads out of.
 func (t *catalogTool) withBundle(ctx context.Context, reference string, use func(dir string, fsys fs.FS) error) error {

@@ -98,6 +98,7 @@ func (r *trialRun) prepare(ctx context.Context, sub *subscription, needsGroup bo
 			r.undo(ctx, group)
 		}
 	}()
+	r.warnOfAbsentTargets(ctx)
 	if needsGroup && r.mode.Kind != "" {
 		if group, err = r.createGroup(ctx, r.mode); err != nil {
 			return nil, err
@@ -130,6 +131,15 @@ func (r *trialRun) ensureNamespace(ctx context.Context) error {
 	}
 	r.say("Creating namespace %s", r.namespace)
 	return ignoreExists(r.client.Namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.namespace}}))
+}
+
+// warnOfAbsentTargets catches a slip in --install-mode: the CSV would succeed, and watch nothing.
+func (r *trialRun) warnOfAbsentTargets(ctx context.Context) {
+	for _, name := range r.mode.Targets(r.namespace) {
+		if _, err := r.client.Namespaces.Get(ctx, "", name); apierrors.IsNotFound(err) {
+			r.say("warning: --install-mode names the namespace %s, which does not exist", name)
+		}
+	}
 }
 
 // createGroup returns once the manager has seen it. The group is nil if another run was quicker.

@@ -31,7 +31,11 @@ func (r *trialRun) upgrade(ctx context.Context) error {
 	if err := r.checkCatalogUsers(ctx); err != nil {
 		return err
 	}
-	if version, err := r.installedVersion(ctx, sub); err == nil && !r.bundle.Succeeds(installed, version) {
+	switch version, err := r.installedVersion(ctx, sub); {
+	case err != nil:
+	case r.bundle.OlderThan(version):
+		r.say("warning: %s is older than %s, so this is a downgrade", name, installed)
+	case !r.bundle.Succeeds(installed, version):
 		r.say("warning: the replaces, skips and skipRange of %s do not cover %s, so a catalog that follows them would not offer this upgrade", name, installed)
 	}
 	if from := sourceOf(sub); from != r.catalog() {

@@ -101,6 +101,12 @@ func (b *Bundle) Succeeds(csv, version string) bool {
 	return b.SkipRange != "" && rangeErr == nil && versionErr == nil && skipped(installed)
 }
 
+// OlderThan tells whether b has a lower version.
+func (b *Bundle) OlderThan(version string) bool {
+	other, err := semver.Parse(version)
+	return err == nil && b.CSV.Spec.Version.LT(other)
+}
+
 // template is a basic catalog template, or an object or entry in one.
 type template struct {
 	Schema         string     `json:"schema,omitempty"`

@@ -14,6 +14,7 @@ import (
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
 	"github.com/davit/davit/api/marketplace"
 	packages "github.com/davit/davit/api/packages/v1"
+	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/chart"
 	"github.com/davit/davit/internal/cli/kube"
 	"github.com/davit/davit/internal/takeover"
@@ -31,7 +32,7 @@ func (t *teardown) run(ctx context.Context) error {
 	if err := runSteps(ctx, t.find, t.describe, t.describeHandBack); err != nil || t.dryRun {
 		return err
 	}
-	return runSteps(ctx, t.agree, t.stopManager, t.unregister, t.releaseMarketplace, t.giveBack, t.removeTakeover, t.removeObjects, t.conclude)
+	return runSteps(ctx, t.agree, t.stopManager, t.unregister, t.releaseMarketplace, t.releaseAddons, t.giveBack, t.removeTakeover, t.removeObjects, t.conclude)
 }
 
 func (a *app) teardownCommand() *cobra.Command {
@@ -76,7 +77,7 @@ func (t *teardown) find(ctx context.Context) error {
 
 func (t *teardown) describe(context.Context) error {
 	t.say("Removing davit-manager from namespace %s, and its APIs.", t.home)
-	t.say("CRDs, namespaces, OperatorGroups, catalogs, Subscriptions and operators stay.")
+	t.say("CRDs, namespaces, OperatorGroups, catalogs, Subscriptions, operators and add-ons stay.")
 	return nil
 }
 
@@ -141,6 +142,23 @@ func (t *teardown) releaseMarketplace(ctx context.Context) error {
 			if err := ignoreMissing(client.RemoveFinalizer(ctx, o, finalizer)); err != nil {
 				return err
 			}
+		}
+	}
+	return nil
+}
+
+// releaseAddons lets Addons, and their CRD, be deleted without a manager. The next one puts the finalizers back.
+func (t *teardown) releaseAddons(ctx context.Context) error {
+	all, err := listIfServed(ctx, t.app, t.addons())
+	if err != nil {
+		return err
+	}
+	for _, x := range all {
+		if x.DeletionTimestamp != nil {
+			t.say("Add-on %s was being removed. What is left of it stays, with the label %s=%[1]s.", x.Name, davit.LabelAddon)
+		}
+		if err := ignoreMissing(t.addons().RemoveFinalizer(ctx, x, davit.AddonFinalizer)); err != nil {
+			return err
 		}
 	}
 	return nil

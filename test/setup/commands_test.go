@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/api/marketplace"
+	api "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/chart"
 	"github.com/davit/davit/internal/cluster"
 	"github.com/davit/davit/internal/source/image/imagetest"
@@ -35,6 +36,7 @@ func TestOnASandbox(t *testing.T) {
 	t.Run("SetupAndTeardown", func(t *testing.T) { testSetupAndTeardown(t, h, c) })
 	t.Run("Defaults", func(t *testing.T) { testDefaults(t, h, c) })
 	t.Run("LeavingTheMarketplace", func(t *testing.T) { testLeavingTheMarketplace(t, h, c) })
+	t.Run("LeavingAddons", func(t *testing.T) { testLeavingAddons(t, h, c) })
 }
 
 func testSetupAndTeardown(t *testing.T, h *host.Host, c client.Client) {
@@ -165,4 +167,18 @@ func testLeavingTheMarketplace(t *testing.T, h *host.Host, c client.Client) {
 	davit(t, "teardown", "--kubeconfig", h.Kubeconfig).want(t, 0)
 	awaitFinalizers(0)
 	rig.Want(n, "the finalizers of what davit never served", len(rig.Get[marketplace.OperatorSource](n, "foreign").Finalizers), 1)
+}
+
+// testLeavingAddons runs while there is no manager, after one has made the CRD.
+func testLeavingAddons(t *testing.T, h *host.Host, c client.Client) {
+	n := &rig.Namespace{TB: t, Client: c}
+	for _, name := range []string{"staying", "leaving"} {
+		n.Create(&api.Addon{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Finalizers: []string{api.AddonFinalizer}}, Spec: api.AddonSpec{Digest: "sha256:" + strings.Repeat("0", 64)},
+		})
+	}
+	n.Delete(rig.Get[api.Addon](n, "leaving"))
+	davit(t, "teardown", "--kubeconfig", h.Kubeconfig).want(t, 0, "Add-on leaving was being removed")
+	rig.AwaitGone[api.Addon](n, "leaving")
+	rig.Want(n, "the finalizers of an Addon", len(rig.Get[api.Addon](n, "staying").Finalizers), 0)
 }

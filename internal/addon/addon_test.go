@@ -202,7 +202,7 @@ func TestKept(t *testing.T) {
 		{"a", davit.PruneNever, "", davit.PruneAll, true},
 		{"olm", davit.PruneAlways, "", davit.PruneAll, true},
 	} {
-		live := &metav1.ObjectMeta{Annotations: map[string]string{davit.AnnotationPrune: string(c.live)}}
+		live := map[string]string{davit.AnnotationPrune: string(c.live)}
 		if why := Kept(davit.AddonObject{APIVersion: "v1", Kind: "Namespace", Name: c.name, Prune: c.rule}, live, c.policy, "olm"); (why != "") != c.kept {
 			t.Errorf("%+v: got %q", c, why)
 		}

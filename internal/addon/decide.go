@@ -84,14 +84,19 @@ func hide(present, before, wanted map[string]any) {
 			}
 		}
 		secret["data"] = hidden
-		delete(secret, "stringData") // Only a malformed one is left.
+		for field := range secret {
+			// Any other is a malformed or mistyped stringData, for all that is known.
+			if !slices.Contains([]string{"apiVersion", "kind", "metadata", "type", "immutable", "data"}, field) {
+				delete(secret, field)
+			}
+		}
 	}
 }
 
-// Kept says why an object that has left its add-on stays, or returns "".
-func Kept(entry davit.AddonObject, live metav1.Object, policy davit.PrunePolicy, managerNamespace string) string {
+// Kept says why an object that has left its add-on stays, or returns "". annotations are the live object's.
+func Kept(entry davit.AddonObject, annotations map[string]string, policy davit.PrunePolicy, managerNamespace string) string {
 	rule := entry.Prune
-	switch marked := davit.PruneRule(live.GetAnnotations()[davit.AnnotationPrune]); marked {
+	switch marked := davit.PruneRule(annotations[davit.AnnotationPrune]); marked {
 	case "":
 	case davit.PruneAlways:
 		rule = marked

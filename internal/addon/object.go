@@ -78,6 +78,9 @@ type Object struct {
 // Key is the object's.
 func (o *Object) Key() Key { return KeyOf(o.Unstructured) }
 
+// HoldsData reports whether deleting it loses more than its manifest brings back.
+func (o *Object) HoldsData() bool { return slices.Contains(holdData, o.Key().GroupKind) }
+
 // Entry is the object in a status, before anything is known of it.
 func (o *Object) Entry() davit.AddonObject {
 	return davit.AddonObject{
@@ -169,7 +172,7 @@ func (o *Object) readPrune() error {
 		return notOneOf(davit.AnnotationPrune, o.Prune, davit.PruneAlways, davit.PruneNever)
 	case o.Mode == davit.WriteUpdateOnly:
 		o.Prune = davit.PruneNever // Someone else made it.
-	case o.Mode == davit.WriteCreateOnly || slices.Contains(holdData, o.Key().GroupKind):
+	case o.Mode == davit.WriteCreateOnly || o.HoldsData():
 		o.Prune = davit.PruneIfAsked
 	}
 	return nil

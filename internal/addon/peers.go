@@ -100,6 +100,18 @@ func (p Peers) Wanted(except string) map[Key][]string {
 	return wanted
 }
 
+// Staying returns the objects that other Addons have or keep, or have yet to prune unless they are being removed.
+func (p Peers) Staying(except string) (keys []Key) {
+	for name, a := range p {
+		for _, entry := range a.Status.Objects {
+			if name != except && (a.DeletionTimestamp == nil || entry.State == davit.ObjectKept) {
+				keys = append(keys, Listed(entry))
+			}
+		}
+	}
+	return keys
+}
+
 // Left reports whether an object is no longer in its add-on's set.
 func Left(entry davit.AddonObject) bool {
 	return entry.State == davit.ObjectPruning || entry.State == davit.ObjectKept

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -25,10 +26,16 @@ const FieldManager = "davit"
 // bookkeeping could push an object over etcd's limit of 1.5 MiB.
 const maxApplied = 1 << 20
 
+var errTooLarge = errors.New("it has more than 1 MiB")
+
 // Writer writes objects. Typed ones are of kinds that the manager caches, and
 // go through Cached so that later reads see them; unstructured ones go Direct.
 type Writer struct {
 	Cached, Direct client.Client
+	// Exact is for manifests that hold all that davit has to say of their objects.
+	// What davit wrote before and they lack goes, however it was written. And where
+	// one cannot be applied, it is refused sooner than lose a field of others.
+	Exact bool
 }
 
 // Existing returns the metadata of the live object, or nil if there is none.
@@ -61,14 +68,15 @@ func (w Writer) apply(ctx context.Context, object client.Object) (client.Object,
 	if err != nil {
 		return nil, err
 	}
-	if len(body) <= maxApplied {
-		result, err := w.serverSide(ctx, object, body)
-		// An account that was set up for OLM may create and update, but need not patch.
-		if !cannotMerge(err) && (account(ctx) == "" || !apierrors.IsForbidden(err)) {
-			return result, err
-		}
+	if len(body) > maxApplied {
+		return w.replace(ctx, object, errTooLarge)
 	}
-	return w.replace(ctx, object)
+	result, err := w.serverSide(ctx, object, body)
+	// An account that was set up for OLM may create and update, but need not patch.
+	if cannotMerge(err) || account(ctx) != "" && apierrors.IsForbidden(err) {
+		return w.replace(ctx, object, err)
+	}
+	return result, err
 }
 
 // cannotMerge recognises how the API server fails on an object that apply
@@ -81,16 +89,29 @@ func cannotMerge(err error) bool {
 
 // Replace creates or updates object whole, keeping the metadata that others added.
 func (w Writer) Replace(ctx context.Context, object client.Object) error {
-	_, err := w.replace(ctx, object)
+	_, err := w.replace(ctx, object, nil)
 	return err
 }
 
 // Replaced is Replace, and returns what comes of it.
 func (w Writer) Replaced(ctx context.Context, object client.Object) (client.Object, error) {
-	return w.replace(ctx, object)
+	return w.replace(ctx, object, nil)
 }
 
-func (w Writer) replace(ctx context.Context, object client.Object) (client.Object, error) {
+// replace has a reason if it stands in for an apply.
+func (w Writer) replace(ctx context.Context, object client.Object, reason error) (result client.Object, err error) {
+	if !w.Exact {
+		return w.replaceOnce(ctx, object, reason)
+	}
+	// A status that changes meanwhile must not leave a dry run without an answer.
+	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		result, err = w.replaceOnce(ctx, object, reason)
+		return err
+	})
+	return result, err
+}
+
+func (w Writer) replaceOnce(ctx context.Context, object client.Object, reason error) (client.Object, error) {
 	object = object.DeepCopyObject().(client.Object)
 	live, err := w.Existing(ctx, object)
 	if err != nil {
@@ -100,13 +121,22 @@ func (w Writer) replace(ctx context.Context, object client.Object) (client.Objec
 		return object, w.clientFor(object).Create(ctx, object, client.FieldOwner(FieldManager))
 	}
 	object.SetResourceVersion(live.GetResourceVersion())
-	object.SetLabels(over(live.GetLabels(), object.GetLabels()))
-	object.SetAnnotations(over(live.GetAnnotations(), object.GetAnnotations()))
+	labels, annotations := live.GetLabels(), live.GetAnnotations()
+	if w.Exact {
+		labels, annotations = ForeignMetadata(live)
+	}
+	object.SetLabels(over(labels, object.GetLabels()))
+	object.SetAnnotations(over(annotations, object.GetAnnotations()))
 	object.SetFinalizers(live.GetFinalizers())
 	AddOwners(object, live.GetOwnerReferences()...)
 	if next, isAccount := object.(*corev1.ServiceAccount); isAccount {
 		old := live.(*corev1.ServiceAccount)
 		next.Secrets, next.ImagePullSecrets = union(old.Secrets, next.Secrets), union(old.ImagePullSecrets, next.ImagePullSecrets)
+	}
+	if w.Exact && reason != nil {
+		if err := w.spare(ctx, object, live, reason); err != nil {
+			return nil, err
+		}
 	}
 	return object, w.clientFor(object).Update(ctx, object, client.FieldOwner(FieldManager))
 }

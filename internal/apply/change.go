@@ -26,7 +26,7 @@ var errMakingWay = errors.New("it is being recreated, because an immutable field
 // Dry returns a Writer whose writes are server-side dry runs.
 func (w Writer) Dry() Writer {
 	dry := client.NewDryRunClient(w.Direct)
-	return Writer{Cached: dry, Direct: dry}
+	return Writer{Cached: dry, Direct: dry, Exact: w.Exact}
 }
 
 // Change is Apply for an object that exists, in whatever form. A Service keeps
@@ -59,7 +59,7 @@ func (w Writer) Merge(ctx context.Context, object client.Object) (client.Object,
 	if len(Causes(err)) == 0 || kind == configMapKind || kind == secretKind || kind.Group == apiextensionsv1.GroupName {
 		return result, err
 	}
-	if replaced, refusal := w.replace(ctx, object); !apierrors.IsForbidden(refusal) {
+	if replaced, refusal := w.replace(ctx, object, err); !apierrors.IsForbidden(refusal) {
 		return replaced, refusal
 	}
 	return nil, err

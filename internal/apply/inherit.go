@@ -24,7 +24,11 @@ func (w Writer) serverSide(ctx context.Context, object client.Object, body []byt
 	if err != nil {
 		return nil, err
 	}
-	patch, err := csaupgrade.UpgradeManagedFieldsPatch(live, sets.New(takeover.PlanFieldManager), FieldManager)
+	updaters := sets.New(takeover.PlanFieldManager)
+	if w.Exact {
+		updaters.Insert(FieldManager)
+	}
+	patch, err := csaupgrade.UpgradeManagedFieldsPatch(live, updaters, FieldManager)
 	if err != nil || patch == nil {
 		return live, err
 	}

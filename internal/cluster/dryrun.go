@@ -28,7 +28,9 @@ import (
 // standInNamespace is one that cannot be deleted.
 const standInNamespace = metav1.NamespaceDefault
 
-func (s *survey) writer() apply.Writer { return apply.Writer{Cached: s.Direct, Direct: s.Direct} }
+func (s *survey) writer() apply.Writer {
+	return apply.Writer{Cached: s.Direct, Direct: s.Direct, Exact: s.Addon != ""}
+}
 
 // try makes the dry run of one object, with the request that will write it.
 func (s *survey) try(ctx context.Context, t *trial) {

@@ -97,6 +97,7 @@ func TestHealingAndPausing(t *testing.T) {
 	rig.Await(u.Namespace, "keys", func(s *corev1.Secret) bool { return string(s.Data["password"]) == "hunter2" })
 
 	out := u.apply(0, []string{settings("a", "ours: two"), secret("hunter3")}, `data.password: "(hidden)" -> "(hidden, changed)"`, "- data.dropped")
+	out += u.run(0, strings.Replace(secret("hunter4"), "stringData", "stringdata", 1), "plan addon/NAME -", `has no field "stringdata"`)
 	if strings.Contains(out, "hunter") || strings.Contains(out, "aHVudGVy") {
 		t.Errorf("the plan shows a password:\n%s", out)
 	}

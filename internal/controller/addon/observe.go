@@ -138,11 +138,16 @@ func (p *pass) observe(ctx context.Context, content *addon.Content, namespace st
 		w.items, w.byObject[o] = append(w.items, i), i
 	}
 	p.listOwn(ctx, w)
+	applied := addon.Revision(&p.addon.Status, p.addon.Status.AppliedRevision)
+	healing := applied != nil && applied.Completed && applied.Digest == content.Digest && applied.Namespace == namespace
 	each(w.items, func(i *item) {
 		if i.live == nil {
 			i.live, i.unread = p.read(ctx, i.GroupVersionKind(), i.Key())
 		}
 		i.action = i.Action(i.live, i.entry, apply.FieldManager)
+		if healing && i.action == catalogs.AddonRecreate && i.HoldsData() {
+			i.action = catalogs.AddonUpdate // Its manifest has not changed: it has only lost its annotation.
+		}
 		if i.live != nil && i.action != catalogs.AddonKeep && addon.Owner(i.live) != p.addon.Name {
 			p.contest(ctx, i)
 		}

@@ -51,7 +51,9 @@ func (p *pass) group() tenancy.Group {
 	return tenancy.Group{Namespace: account.Namespace, Account: account.Name, Targets: []string{metav1.NamespaceAll}}
 }
 
-func (p *pass) writer() apply.Writer { return apply.Writer{Cached: p.Direct, Direct: p.Direct} }
+func (p *pass) writer() apply.Writer {
+	return apply.Writer{Cached: p.Direct, Direct: p.Direct, Exact: true}
+}
 
 // preflight judges all that a revision would write, and lists the objects at fault in status.refused.
 func (p *pass) preflight(ctx context.Context, w *work) ([]*finding.Finding, error) {
@@ -88,6 +90,9 @@ func (p *pass) preflight(ctx context.Context, w *work) ([]*finding.Finding, erro
 		c.note(tried[n], found...)
 		c.namespaceThere(tried[n], facts)
 		if err := c.mayCreate(ctx, tried[n], t, facts); err != nil {
+			return nil, err
+		}
+		if err := c.mayRecreate(ctx, tried[n]); err != nil {
 			return nil, err
 		}
 	}
@@ -230,6 +235,30 @@ func (c *checks) mayCreate(ctx context.Context, i *item, t *fit.Trial, facts *fi
 	}
 	if !may {
 		c.lacking(i, c.about(finding.AccountLacksRights, i, "and its account may not create %s there", right.Resource).WithRemedy("grant that right"))
+	}
+	return nil
+}
+
+// mayRecreate warns of the data that goes, and asks for the account's right to delete, which no dry run has needed.
+func (c *checks) mayRecreate(ctx context.Context, i *item) error {
+	if i.action != catalogs.AddonRecreate {
+		return nil
+	}
+	if i.HoldsData() {
+		c.note(i, c.about(finding.ObjectRecreated, i, "which is deleted and created anew, so its data may be lost").
+			WithRemedy("to keep it, take %s: %s out of the manifest", davit.AnnotationWrite, davit.WriteRecreate).AsWarning())
+	}
+	mapping, err := c.kinds.mapping(i.GroupVersionKind())
+	if err != nil || c.grants {
+		return err
+	}
+	right := authorizationv1.ResourceAttributes{Verb: "delete", Group: i.Key().Group, Resource: mapping.Resource.Resource, Namespace: i.GetNamespace(), Name: i.GetName()}
+	may, err := c.writer().May(apply.As(ctx, c.group()), right)
+	if err != nil {
+		return fmt.Errorf("reviewing the rights of the account: %w", err)
+	}
+	if !may {
+		c.lacking(i, c.about(finding.AccountLacksRights, i, "which is to be recreated, and its account may not delete it").WithRemedy("grant that right"))
 	}
 	return nil
 }

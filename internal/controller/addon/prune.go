@@ -50,10 +50,7 @@ func (p *pass) leftovers(ctx context.Context, set *addon.Set) []*leftover {
 	all = slices.DeleteFunc(all, func(l *leftover) bool { return l.gone })
 	slices.SortStableFunc(all, func(a, b *leftover) int { return cmp.Compare(b.rank(), a.rank()) })
 
-	var staying []addon.Key
-	for key := range p.wanted {
-		staying = append(staying, key)
-	}
+	staying := p.peers.Staying(p.addon.Name)
 	if set != nil {
 		for _, o := range set.Objects {
 			staying = append(staying, o.Key())
@@ -103,7 +100,11 @@ func (p *pass) look(ctx context.Context, l *leftover) {
 		l.gone = true
 	default:
 		l.live, l.entry = live, judged(l.entry, davit.ObjectPruning, nil)
-		if why := addon.Kept(l.entry, live, p.addon.Spec.Prune, p.Namespace); why != "" {
+		annotations := live.GetAnnotations()
+		if annotations[davit.AnnotationPrune] == string(davit.PruneAlways) {
+			_, annotations = apply.ForeignMetadata(live) // A manifest may have taken it back without a write.
+		}
+		if why := addon.Kept(l.entry, annotations, p.addon.Spec.Prune, p.Namespace); why != "" {
 			l.entry = judged(l.entry, davit.ObjectKept, finding.New("", "", "%s", why))
 		}
 	}

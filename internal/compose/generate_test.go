@@ -219,13 +219,16 @@ func TestGeneratingFromTheResultChangesNothing(t *testing.T) {
 
 func TestAnyNameMakesAFileOfItsOwn(t *testing.T) {
 	docs := []string{sample(t, "helm.yaml")}
-	for _, name := range []string{"../../up", "a:b", "a/b", "A:B", ".hidden", strings.Repeat("long", 100)} {
+	for _, name := range []string{`..\..\up`, "a:b", `a\b`, "A:B", ".hidden", strings.Repeat("long", 100)} {
 		docs = append(docs, fmt.Sprintf("{kind: ClusterRole, metadata: {name: %q}}", name))
 	}
 	op, _ := succeeds(t)(Generate(stream(t, docs...), someRelease))
 	read, err := bundle.Read(filesOf(op))
 	must(t, err)
 	equal(t, "manifests", names(read.Manifests), names(op.Manifests))
+
+	_, findings := Generate(stream(t, docs[0], "{kind: ClusterRole, metadata: {name: ../../up}}"), someRelease)
+	tells(t, findings, false, "may not contain '/'")
 }
 
 func TestFlagsReplaceTheImagesOfTheBase(t *testing.T) {

@@ -218,3 +218,28 @@ func TestHistoryKeepsWhatRuns(t *testing.T) {
 		t.Errorf("the status is %+v", s)
 	}
 }
+
+func TestReplacement(t *testing.T) {
+	secret := func(metadata, rest string) *unstructured.Unstructured {
+		u := &unstructured.Unstructured{}
+		if err := yaml.Unmarshal([]byte(object("v1", "Secret", "a", "namespace: 'n', "+metadata, rest)), u); err != nil {
+			t.Fatal(err)
+		}
+		return u
+	}
+	o := rendered(t, object("v1", "Secret", "a", "", "data: {ours: new}"), "10.0.0.1").Objects[0]
+	live := secret("resourceVersion: '1', labels: {theirs: x}, annotations: {kubectl.kubernetes.io/last-applied-configuration: old}", "type: Opaque, data: {ours: old, theirs: old}")
+	const data = `.data.ours "(hidden)" "(hidden, changed)"; .data.theirs "(hidden)" ; `
+	for want, result := range map[string]*unstructured.Unstructured{
+		data:                       secret("resourceVersion: '2', labels: {theirs: x, davit.dev/addon: x}", "type: Opaque, data: {ours: new}"),
+		data + `.type "Opaque" ; `: nil,
+	} {
+		var got string
+		for _, f := range o.Replacement(live, result, nil) {
+			got += fmt.Sprintf("%s %s %s; ", f.Path, f.From, f.To)
+		}
+		if got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -56,12 +57,32 @@ func Fields(live metav1.Object, fieldManager string) string {
 // Changes returns how writing the object would change live. previous, which
 // may be nil, is what was written last. The values of a Secret are hidden.
 func (o *Object) Changes(live *unstructured.Unstructured, previous *Object) []diff.Field {
-	wanted, before, present := o.Bare(), previous.Bare(), live.Object
-	if o.Mode == davit.WriteReplace && before != nil {
-		for _, field := range []string{"data", "binaryData"} {
-			before[field] = present[field] // Others' keys go too.
-		}
+	return o.compare(live.Object, previous.Bare(), o.Bare())
+}
+
+// Replacement is Changes for an object that is written whole, so that what
+// others set goes too. result is that of its dry run. Without one, defaults
+// cannot be told from the rest, and all that the manifest lacks counts as removed.
+func (o *Object) Replacement(live, result *unstructured.Unstructured, previous *Object) []diff.Field {
+	present := authored(live)
+	before := maps.Clone(present)
+	if result != nil {
+		return o.compare(present, before, authored(result))
 	}
+	before["metadata"] = previous.Bare()["metadata"] // That of others stays.
+	return o.compare(present, before, o.Bare())
+}
+
+// authored returns a live object without what the API server, davit and kubectl
+// note in it. kubectl's note repeats the values of a Secret.
+func authored(live *unstructured.Unstructured) map[string]any {
+	fields := (&Object{Unstructured: live}).Bare()
+	dropLive(fields)
+	unstructured.RemoveNestedField(fields, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
+	return fields
+}
+
+func (o *Object) compare(present, before, wanted map[string]any) []diff.Field {
 	if o.Key().GroupKind == SecretKind {
 		present = maps.Clone(present)
 		hide(present, before, wanted)

@@ -94,11 +94,8 @@ func parse(u *unstructured.Unstructured) (*Object, error) {
 	if err := checkIdentity(u); err != nil {
 		return nil, err
 	}
-	delete(u.Object, "status")
+	dropLive(u.Object)
 	metadata := u.Object["metadata"].(map[string]any) // It has a name.
-	for _, field := range []string{"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "selfLink"} {
-		delete(metadata, field)
-	}
 	for field, own := range map[string][]string{"labels": {davit.LabelAddon}, "annotations": {davit.AnnotationManifestHash, corev1.LastAppliedConfigAnnotation}} {
 		values, isMap := metadata[field].(map[string]any)
 		if !isMap && metadata[field] != nil {
@@ -118,6 +115,13 @@ func parse(u *unstructured.Unstructured) (*Object, error) {
 	}
 	o := &Object{Unstructured: u}
 	return o, cmp.Or(o.readMode(), o.readPrune(), o.readGate())
+}
+
+func dropLive(fields map[string]any) {
+	delete(fields, "status")
+	for _, field := range []string{"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "selfLink"} {
+		unstructured.RemoveNestedField(fields, "metadata", field)
+	}
 }
 
 var kindName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9-]{0,62}$`)

@@ -105,3 +105,23 @@ func TestOnlyANewManifestRecreatesAClaim(t *testing.T) {
 	}
 	u.run(0, strings.Replace(manifest, "1Gi", "2Gi", 1), "plan addon/NAME -", "its data may be lost")
 }
+
+func TestPlanShowsWhatReplacingLoses(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	whole := func(tag string) string {
+		return strings.Replace(server("web", tag), "name: web", "name: web, "+mode(davit.WriteReplace), 1)
+	}
+	u.apply(0, []string{whole("1")})
+	rig.Edit(u.Namespace, "web", func(d *deployment) {
+		d.Spec.Replicas, d.Spec.Template.Spec.Containers[0].Env = new(int32(2)), []corev1.EnvVar{{Name: "BY", Value: "hand"}}
+	})
+	u.Create(&corev1.Secret{ObjectMeta: u.Meta("keys"), StringData: map[string]string{"theirs": "hunter2"}})
+	keys := "{apiVersion: v1, kind: Secret, metadata: {name: keys, " + mode(davit.WriteReplace) + "}, stringData: {ours: hunter3}}"
+	out := u.run(0, whole("2")+"\n---\n"+keys, "plan addon/NAME -", "~ spec.replicas: 2 -> 1", "- spec.template.spec.containers[name=main].env", `- data.theirs: "(hidden)"`)
+	for _, unwanted := range []string{"hunter", "aHVudGVy", "dnsPolicy", "managedFields", davit.AnnotationManifestHash} {
+		if strings.Contains(out, unwanted) {
+			t.Errorf("the plan has %s:\n%s", unwanted, out)
+		}
+	}
+}

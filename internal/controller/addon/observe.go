@@ -22,6 +22,7 @@ import (
 	"github.com/davit/davit/internal/addon"
 	"github.com/davit/davit/internal/apply"
 	"github.com/davit/davit/internal/check/fit"
+	"github.com/davit/davit/internal/diff"
 	"github.com/davit/davit/internal/finding"
 )
 
@@ -54,6 +55,8 @@ type item struct {
 	retry bool
 	// pods selects those that it waits for.
 	pods string
+	// changes are known only in a preview.
+	changes []diff.Field
 }
 
 func (i *item) unhealthy() bool {

@@ -6,12 +6,15 @@ import (
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
 	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/addon"
+	"github.com/davit/davit/internal/apply"
+	"github.com/davit/davit/internal/diff"
 	"github.com/davit/davit/internal/finding"
 )
 
@@ -70,17 +73,32 @@ func (p *pass) try(ctx context.Context, upload string, out *catalogs.AddonPrevie
 		findings = append(findings, p.awaited.AsWarning())
 	}
 	previous := p.previous(ctx)
+	each(w.items, func(i *item) { i.changes = p.changes(ctx, i, previous.Find(i.Key())) })
 	for _, i := range w.items {
 		change := catalogs.AddonChange{Action: i.action, Object: identify(i.entry)}
-		if i.live != nil && i.action != catalogs.AddonKeep {
-			for _, f := range i.Changes(i.live, previous.Find(i.Key())) {
-				change.Fields = append(change.Fields, catalogs.FieldChange{Path: f.Path, From: string(f.From), To: string(f.To)})
-			}
+		for _, f := range i.changes {
+			change.Fields = append(change.Fields, catalogs.FieldChange{Path: f.Path, From: string(f.From), To: string(f.To)})
 		}
 		out.Objects = append(out.Objects, change)
 	}
 	out.Objects = append(out.Objects, p.departures(ctx, w.Set)...)
 	return findings, nil
+}
+
+// changes tells what a write would do to the live object. Only the API server knows what is left of one that is replaced.
+func (p *pass) changes(ctx context.Context, i *item, previous *addon.Object) []diff.Field {
+	switch {
+	case i.live == nil || i.action == catalogs.AddonKeep:
+		return nil
+	case i.Mode != davit.WriteReplace:
+		return i.Changes(i.live, previous)
+	}
+	wanted, _ := apply.KeepAddress(i.DeepCopy(), i.live)
+	result, err := p.writer().Dry().Replaced(apply.As(ctx, p.group()), wanted)
+	if err != nil {
+		return i.Replacement(i.live, nil, previous) // Preflight has judged the cause.
+	}
+	return i.Replacement(i.live, result.(*unstructured.Unstructured), previous)
 }
 
 // tried has the API server validate the spec, and returns its manifests.

@@ -232,3 +232,15 @@ func TestSettledAddonSeesNoWrites(t *testing.T) {
 		t.Error("the Deployment is not the one from before")
 	}
 }
+
+func TestRepairByHandCompletesNoRevision(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.submit("NAME", server("web", "missing"))
+	u.await("NAME", davit.AddonFailed)
+	u.run(0, "", "addon pause NAME")
+	rig.Edit(u.Namespace, "web", func(d *deployment) { d.Spec.Template.Spec.Containers[0].Image = "registry.invalid/web:1" })
+	if s := u.await("NAME", davit.AddonPaused, "differ from revision 1").Status; s.CompletedRevision != 0 || s.History[0].Completed {
+		t.Errorf("the status is %+v", s)
+	}
+}

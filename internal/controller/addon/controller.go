@@ -199,7 +199,8 @@ func (p *pass) advance(ctx context.Context) error {
 		return nil
 	}
 	p.converge(ctx, work)
-	healthy := !slices.ContainsFunc(work.items, (*item).unhealthy)
+	// During a pause, an object may owe its health to an edit by hand, which says nothing for the revision.
+	healthy := !slices.ContainsFunc(work.items, (*item).unhealthy) && !slices.ContainsFunc(work.items, (*item).due)
 	if healthy {
 		status.CompletedRevision, applied.Completed = applied.Number, true
 	}

@@ -42,7 +42,7 @@ func (p *pass) converge(ctx context.Context, w *work) {
 			state, cause := p.settle(ctx, i, hold)
 			i.entry = judged(i.entry, state, cause)
 		})
-		await(stage.Objects, func(i *item) bool { return i.action != catalogs.AddonKeep })
+		await(stage.Objects, (*item).due)
 	}
 }
 

@@ -63,6 +63,9 @@ func (i *item) unhealthy() bool {
 	return i.entry.State != davit.ObjectReady && i.entry.State != davit.ObjectSkipped
 }
 
+// due reports whether it is yet to be written.
+func (i *item) due() bool { return i.action != catalogs.AddonKeep }
+
 func (w *work) entries() []davit.AddonObject {
 	entries := make([]davit.AddonObject, len(w.items))
 	for n, i := range w.items {

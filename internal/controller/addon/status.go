@@ -100,6 +100,8 @@ func verdict(a *davit.Addon, o outcome) (davit.AddonState, *finding.Finding) {
 	switch {
 	case a.DeletionTimestamp != nil:
 		return davit.AddonProgressing, finding.New("", subject, "is being removed")
+	case s.CompletedRevision != s.AppliedRevision && a.Spec.Paused:
+		return davit.AddonPaused, finding.New(finding.Paused, subject, "is paused, and its objects differ from revision %d, which has not completed", s.AppliedRevision)
 	case s.CompletedRevision != s.AppliedRevision || slices.ContainsFunc(s.Objects, func(o davit.AddonObject) bool { return o.State == davit.ObjectPruning }):
 		return davit.AddonProgressing, finding.New("", subject, "is applying revision %d", s.AppliedRevision)
 	}

@@ -24,6 +24,8 @@ func (o *Object) Action(live *unstructured.Unstructured, last davit.AddonObject,
 		return catalogs.AddonCreate
 	case o.Mode == davit.WriteCreateOnly:
 		return catalogs.AddonKeep
+	case o.Mode == davit.WriteRecreate && !o.WrittenTo(live) && last.Ran == o.Hash:
+		return catalogs.AddonKeep // It would be deleted, and not come back.
 	case o.Mode == davit.WriteRecreate && !o.WrittenTo(live):
 		return catalogs.AddonRecreate
 	case !o.WrittenTo(live) || Owner(live) != Owner(o) || Fields(live, fieldManager) != last.Fields:

@@ -203,8 +203,11 @@ func notOneOf[T ~string](key string, value T, valid ...T) error {
 	return fmt.Errorf("has %s: %.100q, which is none of %s", key, value, strings.Join(names, ", "))
 }
 
-// leastJobLife, in seconds, lets the manager see a Job's completion before the Job goes.
-const leastJobLife = 300
+const (
+	fieldJobLife = "ttlSecondsAfterFinished"
+	// leastJobLife, in seconds, lets the manager record a Job's completion before the Job goes.
+	leastJobLife = 300
+)
 
 // settle rewrites what would keep an object from ever being as its manifest says.
 func (o *Object) settle() {
@@ -227,8 +230,24 @@ func (o *Object) settle() {
 			delete(o.Object, "rules") // A controller writes them.
 		}
 	case JobKind:
-		if life, set, _ := unstructured.NestedInt64(o.Object, "spec", "ttlSecondsAfterFinished"); set && life >= 0 && life < leastJobLife {
-			_ = unstructured.SetNestedField(o.Object, int64(leastJobLife), "spec", "ttlSecondsAfterFinished") // It has a spec.
+		if life, set := JobLife(o.Unstructured); set && life >= 0 && life < leastJobLife {
+			_ = unstructured.SetNestedField(o.Object, int64(leastJobLife), "spec", fieldJobLife) // It has a spec.
 		}
 	}
+}
+
+// JobLife returns the seconds for which a Job outlasts its end, if it is one and sets them.
+func JobLife(u *unstructured.Unstructured) (seconds int64, set bool) {
+	seconds, set, _ = unstructured.NestedInt64(u.Object, "spec", fieldJobLife)
+	return seconds, set && KeyOf(u).GroupKind == JobKind
+}
+
+// ToWrite returns a copy to write. A Job lacks its time to live: Kubernetes
+// deletes a failed one too, which would then be run again without end.
+func (o *Object) ToWrite() *unstructured.Unstructured {
+	object := o.DeepCopy()
+	if _, set := JobLife(object); set {
+		unstructured.RemoveNestedField(object.Object, "spec", fieldJobLife)
+	}
+	return object
 }

@@ -8,6 +8,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	davit "github.com/davit/davit/api/v1alpha1"
@@ -175,14 +176,25 @@ func TestJobGatesWhatFollows(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
 	revision := func(tag string) []string {
-		return []string{`{apiVersion: batch/v1, kind: Job, metadata: {name: migrate, annotations: {davit.dev/gate: "true"}}, spec: {backoffLimit: 0,
+		return []string{`{apiVersion: batch/v1, kind: Job, metadata: {name: migrate, annotations: {davit.dev/gate: "true"}}, spec: {backoffLimit: 0, ttlSecondsAfterFinished: 0,
   template: {spec: {restartPolicy: Never, serviceAccountName: migrate, containers: [{name: main, image: "registry.invalid/migrate:` + tag + `"}]}}}}`,
 			settings("after", "tag: t"+tag), "{apiVersion: v1, kind: ServiceAccount, metadata: {name: migrate}}"}
 	}
 	u.apply(1, revision("crash"), "Job NAME/migrate", "Job Failed")
 	u.wantState(u.await("NAME", davit.AddonFailed), "ConfigMap NAME/after", davit.ObjectWaiting)
 	wantAbsent[configMap](u.Namespace, "after")
+	if rig.Get[batchv1.Job](u.Namespace, "migrate").Spec.TTLSecondsAfterFinished != nil {
+		t.Error("the failed Job would be deleted, and run again")
+	}
 	u.apply(0, revision("1"))
+	rig.Await(u.Namespace, "migrate", func(j *batchv1.Job) bool { return ptr.Deref(j.Spec.TTLSecondsAfterFinished, 0) == 300 })
+
+	u.submit("NAME", strings.Join(revision("crash"), "\n---\n"))
+	u.await("NAME", davit.AddonFailed, "Job NAME/migrate")
+	u.run(0, "", "rollback addon/NAME", "- Job NAME/migrate", "+ Job NAME/migrate")
+	if again := rig.Get[batchv1.Job](u.Namespace, "migrate"); again.Status.Succeeded != 1 {
+		t.Errorf("after the rollback, the Job has the status %+v", again.Status)
+	}
 
 	// A Job that has run is not run again, as after its time to live.
 	u.Must(u.Client.Delete(t.Context(), rig.Get[batchv1.Job](u.Namespace, "migrate"), client.PropagationPolicy("Background")))

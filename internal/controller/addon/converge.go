@@ -3,12 +3,14 @@ package addon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
@@ -18,8 +20,12 @@ import (
 	"github.com/davit/davit/internal/finding"
 )
 
-// reasonRestored is that of the Event for an object that was put right.
-const reasonRestored = "Restored"
+const (
+	// reasonRestored is that of the Event for an object that was put right.
+	reasonRestored = "Restored"
+	// expiryManager owns a Job's time to live, since a change in the fields that davit owns counts as an edit.
+	expiryManager = apply.FieldManager + "-ttl"
+)
 
 // converge writes what differs, stage by stage, and judges each object. Once a
 // revision has completed, one object's trouble holds up the repair of no other.
@@ -40,7 +46,9 @@ func (p *pass) converge(ctx context.Context, w *work) {
 		each(stage.Objects, func(o *addon.Object) {
 			i := w.byObject[o]
 			state, cause := p.settle(ctx, i, hold)
-			i.entry = judged(i.entry, state, cause)
+			if i.entry = judged(i.entry, state, cause); state == davit.ObjectReady {
+				p.expire(ctx, i)
+			}
 		})
 		await(stage.Objects, (*item).due)
 	}
@@ -83,6 +91,20 @@ func (p *pass) settle(ctx context.Context, i *item, hold *finding.Finding) (davi
 	return p.health(ctx, i)
 }
 
+// expire gives a Job that has completed its time to live. If that is refused, the Job only stays.
+func (p *pass) expire(ctx context.Context, i *item) {
+	life, wanted := addon.JobLife(i.Unstructured)
+	if !wanted || i.live == nil || addon.Owner(i.live) != p.addon.Name || p.addon.Spec.Paused {
+		return
+	}
+	if _, has := addon.JobLife(i.live); has {
+		return
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"ttlSecondsAfterFinished":%d}}`, i.live.GetUID(), life)
+	err := p.Direct.Patch(apply.As(ctx, p.group()), i.live.DeepCopy(), client.RawPatch(types.MergePatchType, patch), client.FieldOwner(expiryManager))
+	i.retry = err != nil && apply.Passing(err)
+}
+
 func terminating(live metav1.Object) *finding.Finding {
 	f := finding.New(finding.ObjectTerminating, "", "it is being deleted")
 	if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
@@ -118,7 +140,7 @@ func (p *pass) restored(i *item, written metav1.Object) {
 
 // write returns the object as written. It returns neither that nor an error while the live one makes way.
 func (p *pass) write(ctx context.Context, i *item) (*unstructured.Unstructured, error) {
-	object := i.DeepCopy()
+	object := i.ToWrite()
 	switch {
 	case i.action == catalogs.AddonRecreate:
 		return nil, p.delete(ctx, i.live)

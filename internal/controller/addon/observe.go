@@ -140,7 +140,10 @@ func (p *pass) observe(ctx context.Context, content *addon.Content, namespace st
 	w := &work{Set: set, byObject: map[*addon.Object]*item{}}
 	for _, o := range set.Objects {
 		i, last := &item{Object: o, entry: o.Entry()}, p.last[o.Key()]
-		i.entry.Fields, i.entry.Ran = last.Fields, last.Ran
+		// A run is forgotten once another manifest is admitted, so that a rollback is a change like any other.
+		if i.entry.Fields = last.Fields; last.Ran == o.Hash {
+			i.entry.Ran = last.Ran
+		}
 		w.items, w.byObject[o] = append(w.items, i), i
 	}
 	p.listOwn(ctx, w)

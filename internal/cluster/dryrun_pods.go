@@ -22,6 +22,18 @@ import (
 	"github.com/davit/davit/internal/tenancy"
 )
 
+func (t *trial) readPods(from render.Resource) {
+	t.Pods = nil
+	if w := fit.ReadWorkload(t.Key().GroupKind, from); w != nil && w.Replicas > 0 {
+		t.Pods = &fit.Pods{Workload: *w}
+	}
+}
+
+// merges reports whether only a dry run tells what pods a workload will have. An add-on's manifest may be a mere part of one.
+func (s *survey) merges(t *trial) bool {
+	return s.Addon != "" && t.Live != nil && t.How == fit.Applied && !t.Whole && fit.MakesPods(t.Key().GroupKind)
+}
+
 // tryPods makes the dry run of one pod of a workload. It goes as the controller
 // that will create it, since admission may treat an administrator otherwise,
 // but as the group's account if there is one.

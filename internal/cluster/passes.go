@@ -61,7 +61,7 @@ func (s *survey) remember(t *trial) {
 
 func (s *survey) recall(t *trial) bool {
 	_, passed := s.passed.all().Get(s.pass(t))
-	return passed && !t.Contested()
+	return passed && !t.Contested() && !s.merges(t)
 }
 
 // stale reports whether the dry run is due again before a write.

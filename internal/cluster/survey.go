@@ -168,9 +168,7 @@ func (s *survey) readCRDs(ctx context.Context) error {
 // read finds the live object and its owners, and settles what needs no dry run.
 func (s *survey) read(ctx context.Context, t *trial) {
 	gvk := t.GetObjectKind().GroupVersionKind()
-	if w := fit.ReadWorkload(gvk.GroupKind(), t.Resource); w != nil && w.Replicas > 0 {
-		t.Pods = &fit.Pods{Workload: *w}
-	}
+	t.readPods(t.Resource)
 	guessed, _ := meta.UnsafeGuessKindToResource(gvk)
 	t.Plural, t.settled = guessed.Resource, true
 	encoded, _ := json.Marshal(t.Resource) // API types always encode.

@@ -10,6 +10,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 
 	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/addon"
@@ -255,4 +256,15 @@ func TestRepairByHandCompletesNoRevision(t *testing.T) {
 	if s := u.await("NAME", davit.AddonPaused, "differ from revision 1").Status; s.CompletedRevision != 0 || s.History[0].Completed {
 		t.Errorf("the status is %+v", s)
 	}
+}
+
+func TestPartOfAWorkload(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	theirs := &deployment{}
+	u.Must(yaml.Unmarshal([]byte(server("web", "1")), theirs))
+	theirs.Namespace = u.Name
+	u.Create(theirs)
+	u.apply(0, []string{"{apiVersion: apps/v1, kind: Deployment, metadata: {name: web, " + mode(davit.WriteUpdateOnly) + "}, spec: {replicas: 2}}"}, "spec.replicas: 1 -> 2")
+	rig.Want(u.Namespace, "the replicas", *rig.Get[deployment](u.Namespace, "web").Spec.Replicas, 2)
 }

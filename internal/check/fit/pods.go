@@ -63,6 +63,12 @@ type Workload struct {
 	Running, Outdated int32
 }
 
+// MakesPods reports whether objects of a kind are workloads.
+func MakesPods(kind schema.GroupKind) bool {
+	_, makes := makers[kind]
+	return makes
+}
+
 // ReadWorkload returns nil for an object that makes no pods, or is malformed.
 func ReadWorkload(kind schema.GroupKind, object render.Resource) *Workload {
 	maker, makes := makers[kind]

@@ -54,10 +54,11 @@ func TestFormat1(t *testing.T) {
 		t.Errorf("the digest is %s, and the Secret %s", stored.Digest, got)
 	}
 	for name, text := range map[string]string{
-		"CRLF and a BOM": "\ufeff# note\r\n---\r\n---\r\nkind: ConfigMap\r\napiVersion: v1\r\nmetadata:\r\n  name: a\r\n",
-		"a List":         `{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}]}`,
-		"a live object":  object("v1", "ConfigMap", "a", "uid: u, resourceVersion: '1', creationTimestamp: null, labels: {davit.dev/addon: other}", "status: {}"),
-		"said twice":     core("ConfigMap", "a") + core("ConfigMap", "a"),
+		"CRLF and a BOM":    "\ufeff# note\r\n---\r\n---\r\nkind: ConfigMap\r\napiVersion: v1\r\nmetadata:\r\n  name: a\r\n",
+		"a List":            `{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}]}`,
+		"a live object":     object("v1", "ConfigMap", "a", "uid: u, resourceVersion: '1', creationTimestamp: null, labels: {davit.dev/addon: other}", "status: {}"),
+		"another key twice": object("v1", "ConfigMap", "b, name: a", "", "apiVersion: v1"),
+		"said twice":        core("ConfigMap", "a") + core("ConfigMap", "a"),
 	} {
 		if got, err := read(text); err != nil || got.Digest != stored.Digest {
 			t.Errorf("%s: got %+v, %v", name, got, err)
@@ -79,10 +80,14 @@ func TestBadManifests(t *testing.T) {
 		return object("v1", kind, "a", "annotations: {"+annotation+"}", "")
 	}
 	for want, text := range map[string]string{
-		"set: has no manifests":                       "# nothing",
-		"a.yaml: invalid YAML":                        "a: [",
-		"document 2 is no Kubernetes object":          core("ConfigMap", "a") + "---\ntext",
-		"document 1 needs an apiVersion and a kind":   "a: b",
+		"set: has no manifests":                     "# nothing",
+		"a.yaml: invalid YAML":                      "a: [",
+		"document 2 is no Kubernetes object":        core("ConfigMap", "a") + "---\ntext",
+		"document 1 needs an apiVersion and a kind": "a: b",
+		"a.yaml: document 3 needs":                  "---\n---\n# none\n---\na: b",
+		"item 2 of document 2 needs":                "---\n---\nkind: List\nitems: [{apiVersion: v1, kind: Secret, metadata: {name: a}}, {a: b}]",
+		`line 5: the document has its kind in line 2 already; is a "---" missing`: strings.Repeat("apiVersion: v1\nkind: Secret\nmetadata: {name: a}\n", 2),
+		"has its metadata in line 1":                  "metadata: {name: a}\nmetadata: {name: b}",
 		"needs text as its metadata.name":             core("ConfigMap", "7"),
 		"metadata.name that no object can have":       core("ConfigMap", "../b"),
 		"metadata.namespace that no namespace":        object("v1", "ConfigMap", "a", "namespace: a/b", ""),

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"path"
@@ -123,17 +122,17 @@ func Read(name string, files ...File) (*Content, error) {
 	var manifests []json.RawMessage
 	seen := map[Key]origin{}
 	for _, file := range files {
-		values, err := manifest.Values(file.Data)
+		values, err := manifest.Objects(file.Data)
 		if err != nil {
 			return nil, invalid(file.Name, "%v", err)
 		}
-		for i, value := range values {
-			key, encoded, err := normal(value)
+		for _, placed := range values {
+			key, encoded, err := normal(placed.Value)
 			if key.Group == "kustomize.config.k8s.io" {
 				return nil, needsKustomize(file.Name)
 			}
 			if err != nil {
-				return nil, invalid(file.Name, "%s %v", cmp.Or(key.named(), fmt.Sprintf("document %d", i+1)), err)
+				return nil, invalid(file.Name, "%s %v", cmp.Or(key.named(), placed.Place), err)
 			}
 			switch first, again := seen[key]; {
 			case again && !bytes.Equal(manifests[first.index], encoded):

@@ -37,10 +37,41 @@ func Values(data []byte) ([]any, error) {
 		return nil, err
 	}
 	var values []any
-	for _, doc := range docs {
-		values = appendItems(values, doc)
+	for _, placed := range place(docs) {
+		values = append(values, placed.Value)
 	}
 	return values, nil
+}
+
+// Placed is a value of a file, with where it stands.
+type Placed struct {
+	Value any
+	// Place is "document 2", or "item 3 of document 2". Empty documents count.
+	Place string
+}
+
+// Objects is Values for a file of which no object may get lost. It refuses a
+// document that is two objects run together, of which kubectl takes the last.
+func Objects(data []byte) ([]Placed, error) {
+	text, err := toText(data)
+	if err != nil {
+		return nil, err
+	}
+	docs, err := parse(text)
+	if err == nil {
+		err = checkSeparated(text)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return place(docs), nil
+}
+
+func place(docs []any) (values []Placed) {
+	for i, doc := range docs {
+		values = appendItems(values, doc, fmt.Sprint("document ", i+1))
+	}
+	return values
 }
 
 // Encode returns compact JSON with sorted keys, so that the same content gives
@@ -56,7 +87,7 @@ func Encode(value any) (json.RawMessage, error) {
 }
 
 // appendItems appends doc, or what it wraps if it is a List.
-func appendItems(values []any, doc any) []any {
+func appendItems(values []Placed, doc any, at string) []Placed {
 	if doc == nil {
 		return values
 	}
@@ -66,14 +97,14 @@ func appendItems(values []any, doc any) []any {
 	items, hasItems := object["items"].([]any)
 	emptyList := kind == "List" && object["items"] == nil
 	if !emptyList && (!namedList || !hasItems) {
-		return append(values, doc)
+		return append(values, Placed{doc, at})
 	}
-	for _, item := range items {
+	for i, item := range items {
 		// The API server leaves the type out of the items of a typed list.
 		if fields, ok := item.(map[string]any); ok && itemKind != "" && fields["kind"] == nil {
 			fields["kind"], fields["apiVersion"] = itemKind, object["apiVersion"]
 		}
-		values = appendItems(values, item)
+		values = appendItems(values, item, fmt.Sprintf("item %d of %.60s", i+1, at))
 	}
 	return values
 }

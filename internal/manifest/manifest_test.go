@@ -42,6 +42,8 @@ func TestEveryWayToSaveGivesTheSameDocuments(t *testing.T) {
 		"CRLF":            strings.ReplaceAll(clean, "\n", "\r\n"),
 		"CR":              strings.ReplaceAll(clean, "\n", "\r"),
 		"BOM":             "\ufeff" + clean,
+		"BOM after ---":   strings.ReplaceAll(clean, "---\n", "---\r\n\ufeff"),
+		"BOM before ---":  strings.ReplaceAll(clean, "---", "\ufeff---"),
 		"UTF-16LE":        utf16(t, unicode.LittleEndian, clean),
 		"UTF-16BE":        utf16(t, unicode.BigEndian, clean),
 		"no last newline": strings.TrimSpace(clean),
@@ -65,6 +67,7 @@ func TestEveryWayToSaveGivesTheSameDocuments(t *testing.T) {
 
 func TestValuesMeanWhatTheyDoToKubectl(t *testing.T) {
 	for text, want := range map[string]string{
+		"kind: A\nkind: B":                       `{"kind":"B"}`,
 		"a: 1\na: 2":                             `{"a":2}`,
 		"a: {x: 1}\na: {z: 2}":                   `{"a":{"z":2}}`,
 		"at: 2019-02-28 01:03:00\nd: 2020-01-01": `{"at":"2019-02-28 01:03:00","d":"2020-01-01"}`,

@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	yaml "go.yaml.in/yaml/v2"
+	yamlnode "go.yaml.in/yaml/v3"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
@@ -80,6 +81,29 @@ func parseYAML(text []byte) ([]any, error) {
 		}
 	}
 	return docs, nil
+}
+
+// checkSeparated refuses a document with two kinds or two metadata. text has been parsed before.
+func checkSeparated(text []byte) error {
+	for decoder := yamlnode.NewDecoder(bytes.NewReader(text)); ; {
+		var doc yamlnode.Node
+		if decoder.Decode(&doc) != nil {
+			return nil // That is its end, or it is a stream of JSON, which needs no separators.
+		}
+		if len(doc.Content) == 0 || doc.Content[0].Kind != yamlnode.MappingNode {
+			continue
+		}
+		lines := map[string]int{}
+		for pair := range slices.Chunk(doc.Content[0].Content, 2) {
+			key := pair[0]
+			if first, again := lines[key.Value]; again {
+				return fmt.Errorf(`line %d: the document has its %s in line %d already; is a "---" missing between two objects?`, key.Line, key.Value, first)
+			}
+			if key.Value == "kind" || key.Value == "metadata" {
+				lines[key.Value] = key.Line
+			}
+		}
+	}
 }
 
 func decodeYAML[T any](text []byte) ([]T, error) {

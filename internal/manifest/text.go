@@ -21,7 +21,7 @@ const (
 // ErrTooLarge is returned for a file over MaxSize.
 var ErrTooLarge = fmt.Errorf("is larger than the limit of %d MiB", MaxSize>>20)
 
-// toText returns data as UTF-8 without a byte order mark, if it is within the limits.
+// toText returns data as UTF-8 without byte order marks, if it is within the limits.
 func toText(data []byte) ([]byte, error) {
 	if len(data) > MaxSize {
 		return nil, ErrTooLarge
@@ -33,6 +33,12 @@ func toText(data []byte) ([]byte, error) {
 	if !utf8.Valid(text) {
 		valid := bytes.IndexRune(text, utf8.RuneError)
 		return nil, fmt.Errorf("line %d: not valid UTF-8", lineAt(text, valid))
+	}
+	// Files that were joined each bring their mark.
+	for _, end := range []string{"\n", "\r"} {
+		if marked := []byte(end + "\ufeff"); bytes.Contains(text, marked) {
+			text = bytes.ReplaceAll(text, marked, []byte(end))
+		}
 	}
 	// Each value but the first comes after one of these.
 	values := 0

@@ -248,3 +248,19 @@ func TestReplacement(t *testing.T) {
 		}
 	}
 }
+
+func TestNeeded(t *testing.T) {
+	peers := Peers{}
+	for name, needs := range map[string]string{"a": "b", "b": "c base", "c": "a", "outside": "a", "base": ""} {
+		peers[name] = &davit.Addon{Spec: davit.AddonSpec{DependsOn: strings.Fields(needs)}}
+	}
+	for name, want := range map[string]string{"a": "is needed by outside", "b": "", "c": "", "outside": "", "base": "is needed by b"} {
+		var got string
+		if needed := peers.Needed(name); needed != nil {
+			got = needed.Message
+		}
+		if got != want {
+			t.Errorf("%s: got %q, want %q", name, got, want)
+		}
+	}
+}

@@ -29,29 +29,29 @@ type Peers map[string]*davit.Addon
 
 // Cycle returns the finding for a chain of dependencies that leads from an Addon back to it, or nil.
 func (p Peers) Cycle(name string) *finding.Finding {
-	seen := map[string]bool{}
-	var back func(from string) []string
-	back = func(from string) []string {
-		if seen[from] || p[from] == nil {
-			return nil
-		}
-		seen[from] = true
-		for _, next := range p[from].Spec.DependsOn {
-			if next == name {
-				return []string{from, name}
-			}
-			if rest := back(next); rest != nil {
-				return append([]string{from}, rest...)
-			}
-		}
-		return nil
-	}
-	cycle := back(name)
+	cycle := p.chain(name, name, map[string]bool{})
 	if cycle == nil {
 		return nil
 	}
 	return finding.New(finding.AddonCycle, Ref(name), "depends on itself: %s", strings.Join(cycle, " -> ")).
 		WithRemedy("take one of those out of a spec.dependsOn")
+}
+
+// chain returns the dependencies that lead from one Addon to another, with both, or nil.
+func (p Peers) chain(from, to string, seen map[string]bool) []string {
+	if seen[from] || p[from] == nil {
+		return nil
+	}
+	seen[from] = true
+	for _, next := range p[from].Spec.DependsOn {
+		if next == to {
+			return []string{from, to}
+		}
+		if rest := p.chain(next, to, seen); rest != nil {
+			return append([]string{from}, rest...)
+		}
+	}
+	return nil
 }
 
 // Awaited returns the finding for the dependencies of an Addon that are not ready, or nil.
@@ -77,10 +77,10 @@ func (p Peers) Dependants(name string) []string {
 	})
 }
 
-// Needed returns why an Addon cannot be removed yet, or nil. In a cycle, none would ever go first.
+// Needed returns why an Addon cannot be removed yet, or nil. Those in a cycle with it do not count, or none would ever go first.
 func (p Peers) Needed(name string) *finding.Finding {
-	dependants := p.Dependants(name)
-	if len(dependants) == 0 || p.Cycle(name) != nil {
+	dependants := slices.DeleteFunc(p.Dependants(name), func(other string) bool { return p.chain(name, other, map[string]bool{}) != nil })
+	if len(dependants) == 0 {
 		return nil
 	}
 	return finding.New(finding.AddonNeeded, Ref(name), "is needed by %s", finding.List(dependants)).

@@ -33,6 +33,13 @@ func TestDependencies(t *testing.T) {
 	u.await("NAME-app", davit.AddonReady)
 	u.run(0, "", "wait addon/NAME-api NAME-app -o json", `"addon": "NAME-api"`, `"addon": "NAME-app"`)
 
+	// A cycle needs no new revision.
+	rig.Edit(u.Namespace, u.own("NAME-api"), func(x *davit.Addon) { after("NAME-app")(&x.Spec) })
+	u.await("NAME-api", davit.AddonBlocked, "NAME-api -> NAME-app -> NAME-api")
+	u.await("NAME-app", davit.AddonBlocked, "NAME-app -> NAME-api -> NAME-app")
+	rig.Edit(u.Namespace, u.own("NAME-api"), func(x *davit.Addon) { x.Spec.DependsOn = nil })
+	u.await("NAME-app", davit.AddonReady)
+
 	u.run(1, "", "addon remove NAME-api", "is needed by NAME-app")
 	u.Delete(rig.Get[davit.Addon](u.Namespace, u.own("NAME-api")))
 	u.await("NAME-api", davit.AddonRemoving, "is needed by NAME-app")

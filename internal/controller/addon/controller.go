@@ -3,6 +3,7 @@
 package addon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -66,14 +67,14 @@ func neglected(o client.Object) bool {
 	return o.(*davit.Addon).Status.State == "" || !controllerutil.ContainsFinalizer(o, davit.AddonFinalizer)
 }
 
-// concerned returns the other Addons that a change in one may let go on.
+// concerned returns the other Addons that a change in one may let go on, or has closed a cycle with.
 func (c *Controller) concerned(ctx context.Context, changed client.Object) (requests []reconcile.Request) {
 	peers, _ := c.peers(ctx, client.DisableReadYourWritesConsistency) // A cache that has not started will bring everything.
 	for name, a := range peers {
 		ready := meta.IsStatusConditionTrue(a.Status.Conditions, davit.ConditionReady)
 		tied := slices.ContainsFunc(a.Status.Objects, func(o davit.AddonObject) bool { return o.Shared || o.Reason == string(finding.OwnerConflict) }) ||
 			slices.ContainsFunc(a.Status.Refused, func(o davit.AddonObject) bool { return o.Reason == string(finding.OwnerConflict) })
-		if name != changed.GetName() && (tied || a.DeletionTimestamp != nil || !ready && len(a.Spec.DependsOn) > 0) {
+		if name != changed.GetName() && (tied || a.DeletionTimestamp != nil || len(a.Spec.DependsOn) > 0 && (!ready || peers.Cycle(name) != nil)) {
 			requests = append(requests, request(name))
 		}
 	}
@@ -177,8 +178,10 @@ func (p *pass) advance(ctx context.Context) error {
 	if err = p.block(err); err != nil {
 		return err
 	}
+	cycle := p.peers.Cycle(p.addon.Name)
+	p.refusal = cmp.Or(p.refusal, cycle)
 	var work *work
-	if content != nil && status.RequestedRevision != status.AppliedRevision && !p.addon.Spec.Paused {
+	if content != nil && cycle == nil && status.RequestedRevision != status.AppliedRevision && !p.addon.Spec.Paused {
 		if work, err = p.admit(ctx, content); p.block(err) != nil {
 			return err
 		}
@@ -240,9 +243,6 @@ func (p *pass) request(ctx context.Context) (*addon.Content, error) {
 // admit checks a revision, and returns nil unless it may be written. Its objects
 // are listed in the status first, so that no crash can leave one unaccounted for.
 func (p *pass) admit(ctx context.Context, content *addon.Content) (*work, error) {
-	if cycle := p.peers.Cycle(p.addon.Name); cycle != nil {
-		return nil, cycle
-	}
 	if p.awaited = p.peers.Awaited(p.addon.Name); p.awaited != nil {
 		return nil, nil
 	}

@@ -132,6 +132,8 @@ func (p Peers) stuck(name string, seen map[string]bool) *finding.Finding {
 	state, ready := State(a)
 	switch {
 	case state == davit.AddonPending || ready.Status == metav1.ConditionTrue:
+	case state == davit.AddonPaused && a.DeletionTimestamp != nil:
+		return finding.New(finding.Paused, Ref(name), "is being removed, but is paused").WithRemedy("let its objects be deleted with `davit addon resume %s`", name)
 	case state == davit.AddonPaused:
 		return finding.New(finding.Paused, Ref(name), "is paused").WithRemedy("resume it with `davit addon resume %s`", name)
 	case meta.IsStatusConditionTrue(a.Status.Conditions, davit.ConditionStalled):

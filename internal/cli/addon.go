@@ -20,6 +20,9 @@ import (
 // addonPrefix tells an add-on from a package, in the commands that take both.
 const addonPrefix = "addon/"
 
+// addonRemoved is the state in the report of an add-on that went while a command waited.
+const addonRemoved davit.AddonState = "Removed"
+
 // addonReport is an add-on as the commands print it.
 type addonReport struct {
 	Addon             string           `json:"addon"`

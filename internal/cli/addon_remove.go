@@ -70,7 +70,7 @@ func (a *app) removeAddon(ctx context.Context, x *davit.Addon, spec davit.AddonS
 	if !a.noWait {
 		left, err := a.addons().Find(ctx, "", x.Name)
 		if left != nil && left.UID == x.UID {
-			_, err = a.followAddon(ctx, left, false, addonGrace)
+			err = a.followAddons(ctx, addonGrace, &addonGoal{from: left})
 		}
 		if outcome = "is removed"; err != nil {
 			return err

@@ -24,70 +24,119 @@ import (
 const addonGrace, addonRecheck = time.Second, 25 * time.Second
 
 // finishAddon waits for a change, unless told not to, and prints the add-on.
-func (a *app) finishAddon(ctx context.Context, x *davit.Addon, grace time.Duration) (err error) {
+func (a *app) finishAddon(ctx context.Context, x *davit.Addon, grace time.Duration) error {
+	report := reportAddon(x)
 	if !a.noWait {
-		if x, err = a.followAddon(ctx, x, x.Spec.Paused, grace); err != nil {
+		goal := &addonGoal{from: x, orPaused: x.Spec.Paused}
+		if err := a.followAddons(ctx, grace, goal); err != nil {
 			return err
 		}
+		report = goal.report()
 	}
-	report := reportAddon(x)
 	return a.result(report, report.describe)
 }
 
-// followAddon returns an add-on once it is ready or, with orPaused, paused. One
-// that is being deleted is returned, as nil, once it is gone.
-func (a *app) followAddon(ctx context.Context, from *davit.Addon, orPaused bool, grace time.Duration) (x *davit.Addon, _ error) {
-	var stuck *finding.Finding
-	var told string
-	leaving := from.DeletionTimestamp != nil
+// addonGoal is reached once an add-on is ready or, with orPaused, paused. One that is being deleted must be gone instead of ready.
+type addonGoal struct {
+	from     *davit.Addon
+	orPaused bool
+
+	reached bool
+	// now is nil once it is gone.
+	now   *davit.Addon
+	stuck *finding.Finding
+	// progress is the last that it has told.
+	progress string
+}
+
+// see takes in the present add-ons. A goal that is reached stays so.
+func (g *addonGoal) see(all map[types.UID]*davit.Addon) {
+	if g.reached {
+		return
+	}
+	leaving := g.from.DeletionTimestamp != nil
+	if g.now, g.stuck = all[g.from.UID], nil; g.now == nil {
+		if g.reached = leaving; !leaving {
+			g.stuck = refusal("add-on %s was deleted", g.from.Name)
+		}
+		return
+	}
+	state, ready := addon.State(g.now)
+	if g.now.Generation < g.from.Generation || state == davit.AddonPending {
+		return
+	}
+	if g.reached = g.orPaused && state == davit.AddonPaused || !leaving && ready.Status == metav1.ConditionTrue; g.reached {
+		return
+	}
+	if g.stuck = peersOf(slices.Collect(maps.Values(all))).Stuck(g.from.Name); g.stuck == nil {
+		g.progress, _, _ = strings.Cut(ready.Message, ". Next: ")
+	}
+}
+
+// failure returns nil unless it is stuck.
+func (g *addonGoal) failure() *finding.Finding {
+	if x := g.now; g.stuck != nil && x != nil && x.Status.State == davit.AddonFailed && x.Status.CompletedRevision != x.Status.AppliedRevision && addon.Previous(x) != nil {
+		return refusal("revision %d is not healthy", x.Status.AppliedRevision).Because(g.stuck).WithRemedy("or go back with `davit rollback addon/%s`", x.Name)
+	}
+	return g.stuck
+}
+
+func (g *addonGoal) report() addonReport {
+	if g.now == nil {
+		return addonReport{Addon: g.from.Name, State: addonRemoved}
+	}
+	return reportAddon(g.now)
+}
+
+// followAddons returns once all goals are reached, or any is stuck.
+func (a *app) followAddons(ctx context.Context, grace time.Duration, goals ...*addonGoal) error {
 	patient, giveUp := context.WithCancel(ctx)
 	defer giveUp()
-	patience := time.AfterFunc(math.MaxInt64, giveUp)
-	defer patience.Stop()
-	err := await(patient, a, a.addons(), kube.Query{}, func(all map[types.UID]*davit.Addon) bool {
-		was := stuck
-		if x, stuck = all[from.UID], nil; x == nil {
-			return true
-		}
-		state, ready := addon.State(x)
-		if x.Generation >= from.Generation && state != davit.AddonPending {
-			if orPaused && state == davit.AddonPaused || !leaving && ready.Status == metav1.ConditionTrue {
-				return true
-			}
-			stuck = peersOf(slices.Collect(maps.Values(all))).Stuck(x.Name)
-			if progress, _, _ := strings.Cut(ready.Message, ". Next: "); stuck == nil && progress != told {
-				told = progress
-				a.say("%s", told)
-			}
-		}
-		if stuck == nil {
-			patience.Stop()
-		} else if was == nil {
-			patience.Reset(grace)
-		}
-		return false
-	})
-	switch {
-	case stuck != nil && x.Status.State == davit.AddonFailed && x.Status.CompletedRevision != x.Status.AppliedRevision && addon.Previous(x) != nil:
-		return nil, refusal("revision %d is not healthy", x.Status.AppliedRevision).Because(stuck).WithRemedy("or go back with `davit rollback addon/%s`", x.Name)
-	case stuck != nil:
-		return nil, stuck
-	case ctx.Err() != nil:
-		return nil, refusal("%v while waiting for add-on %s", context.Cause(ctx), from.Name).
-			Because(refusal("%s", cmp.Or(told, "davit-manager has not read it"))).WithRemedy("see `davit explain addon/%s`; the manager carries on", from.Name)
-	case errors.Is(err, context.Canceled): // The cause went just as the grace ended.
-		return a.followAddon(ctx, from, orPaused, grace)
-	case err != nil:
-		return nil, err
-	case x == nil && !leaving:
-		return nil, refusal("add-on %s was deleted", from.Name)
+	patience := map[*addonGoal]*time.Timer{}
+	for _, g := range goals {
+		patience[g] = time.AfterFunc(math.MaxInt64, giveUp)
+		defer patience[g].Stop()
 	}
-	return x, nil
+	err := await(patient, a, a.addons(), kube.Query{}, func(all map[types.UID]*davit.Addon) bool {
+		for _, g := range goals {
+			was := *g
+			if g.see(all); g.progress != was.progress {
+				a.say("%s", g.progress)
+			}
+			if g.stuck == nil {
+				patience[g].Stop()
+			} else if was.stuck == nil {
+				patience[g].Reset(grace)
+			}
+		}
+		return !slices.ContainsFunc(goals, func(g *addonGoal) bool { return !g.reached })
+	})
+	if err == nil {
+		return nil
+	}
+	var failures, late []*finding.Finding
+	for _, g := range goals {
+		if failure := g.failure(); failure != nil {
+			failures = append(failures, failure)
+		} else if !g.reached && ctx.Err() != nil {
+			late = append(late, refusal("%v while waiting for add-on %s", context.Cause(ctx), g.from.Name).
+				Because(refusal("%s", cmp.Or(g.progress, "davit-manager has not read it"))).WithRemedy("see `davit explain addon/%s`; the manager carries on", g.from.Name))
+		}
+	}
+	switch causes := append(failures, late...); {
+	case len(causes) == 1:
+		return causes[0]
+	case len(causes) > 1:
+		return refusal("%s are not ready", count(len(causes), "add-on")).Because(causes...)
+	case errors.Is(err, context.Canceled): // The cause went just as the grace ended.
+		return a.followAddons(ctx, grace, goals...)
+	}
+	return err
 }
 
 // waitForAddons returns the arguments that are no add-ons, and the reports of those that are, once they are ready.
 func (a *app) waitForAddons(ctx context.Context, args []string) (pkgs []string, reports []addonReport, _ error) {
-	var awaited []*davit.Addon
+	var goals []*addonGoal
 	for _, arg := range args {
 		name, is := a.asAddon(ctx, arg)
 		if !is {
@@ -101,16 +150,15 @@ func (a *app) waitForAddons(ctx context.Context, args []string) (pkgs []string, 
 		if x.DeletionTimestamp != nil {
 			return nil, nil, refusal("add-on %s is being removed", name)
 		}
-		awaited = append(awaited, x)
+		goals = append(goals, &addonGoal{from: x})
 	}
-	for _, x := range awaited {
-		x, err := a.followAddon(ctx, x, false, addonGrace)
-		if err != nil {
-			return nil, nil, err
-		}
-		reports = append(reports, reportAddon(x))
+	if len(goals) == 0 {
+		return pkgs, nil, nil
 	}
-	return pkgs, reports, nil
+	if err := a.followAddons(ctx, addonGrace, goals...); err != nil {
+		return nil, nil, err
+	}
+	return pkgs, collect(goals, (*addonGoal).report), nil
 }
 
 func peersOf(all []*davit.Addon) addon.Peers {

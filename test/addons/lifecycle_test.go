@@ -268,3 +268,26 @@ func TestPartOfAWorkload(t *testing.T) {
 	u.apply(0, []string{"{apiVersion: apps/v1, kind: Deployment, metadata: {name: web, " + mode(davit.WriteUpdateOnly) + "}, spec: {replicas: 2}}"}, "spec.replicas: 1 -> 2")
 	rig.Want(u.Namespace, "the replicas", *rig.Get[deployment](u.Namespace, "web").Spec.Replicas, 2)
 }
+
+func TestDeletedWhilePaused(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.apply(0, []string{settings("a", "")})
+	u.run(0, "", "addon pause NAME")
+	u.run(0, "", "wait addon/NAME", "is paused")
+	u.Delete(rig.Get[davit.Addon](u.Namespace, u.Name))
+	u.await("NAME", davit.AddonPaused, "is not deleted while")
+	u.run(1, "", "explain addon/NAME", "is being removed, but is paused")
+	u.run(0, "", "addon resume NAME", "Add-on NAME is removed.")
+	wantAbsent[configMap](u.Namespace, "a")
+}
+
+func TestWaitFollowsAllAtOnce(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.submit("NAME-slow", "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}")
+	u.submit("NAME-bad", settings("bad_name", ""))
+	if out := u.run(1, "", "wait addon/NAME-slow addon/NAME-bad", "Addon NAME-bad", "bad_name"); strings.Contains(out, "while waiting") {
+		t.Errorf("it timed out:\n%s", out)
+	}
+}

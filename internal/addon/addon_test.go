@@ -138,6 +138,31 @@ func TestAddresses(t *testing.T) {
 	}
 }
 
+func TestRange(t *testing.T) {
+	ranges := []netip.Prefix{
+		netip.MustParsePrefix("172.18.0.0/26"), netip.MustParsePrefix("10.0.0.0/26"), netip.MustParsePrefix("10.0.0.0/24"),
+		netip.MustParsePrefix("fd00::/120"), netip.MustParsePrefix("fd01::/64"),
+	}
+	for _, c := range []struct {
+		first, fixed string
+		size         int64
+		fits         bool
+	}{
+		{"172.18.0.1", "10.3.0.62", 62, true},
+		{"172.18.0.1", "10.3.0.63", 62, false},
+		{"172.18.0.1", "fd03::9", 62, false},
+		{"10.0.0.1", "10.3.0.200", 254, true},
+		{"fd00::1", "fd03::ff", 255, true},
+		{"fd01::1", "fd03::ff", maxAddress - 1, true},
+		{"192.168.0.1", "10.3.0.200", maxAddress - 1, true},
+	} {
+		r := RangeFrom(netip.MustParseAddr(c.first), ranges)
+		if _, fits := r.Position(netip.MustParseAddr(c.fixed)); r.Size() != c.size || fits != c.fits {
+			t.Errorf("%+v: the size is %d, and fits is %t", c, r.Size(), fits)
+		}
+	}
+}
+
 func TestOrder(t *testing.T) {
 	const rbac = "rbac.authorization.k8s.io/v1"
 	set := rendered(t, object("example.com/v1", "Widget", "widget", "", "")+object("apps/v1", "Deployment", "database", "", "")+core("Service", "any")+

@@ -73,6 +73,8 @@ type Object struct {
 	Gate  bool
 	// Hash identifies the manifest as it is written.
 	Hash string
+	// HighestAddress is the highest N of its placeholders, or 0.
+	HighestAddress int64
 }
 
 // Key is the object's.

@@ -72,14 +72,18 @@ func Render(content *Content, t Target) (*Set, error) {
 
 func decode(encoded []byte, first netip.Addr) (*Object, error) {
 	u := &unstructured.Unstructured{}
-	encoded, err := fill(encoded, first)
+	encoded, highest, err := fill(encoded, first)
 	if err == nil {
 		err = utiljson.Unmarshal(encoded, &u.Object)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return parse(u)
+	o, err := parse(u)
+	if err == nil {
+		o.HighestAddress = highest
+	}
+	return o, err
 }
 
 // place gives an object the namespace that its kind calls for, as kubectl does.

@@ -244,27 +244,37 @@ func (i *Inspector) metadata(ctx context.Context, kind schema.GroupVersionKind, 
 	return live, i.Direct.Get(ctx, key, live)
 }
 
-// readAddresses leaves Ranges empty before Kubernetes 1.33, which has one range
-// for each family and tells it in the answer to a dry run.
 func (s *survey) readAddresses(ctx context.Context) {
 	var fixed []netip.Addr
 	for _, t := range s.trials {
 		fixed = append(fixed, t.Addresses()...)
 	}
-	var list networkingv1.ServiceCIDRList
-	if len(fixed) == 0 || s.Direct.List(ctx, &list) != nil {
+	if len(fixed) == 0 {
 		return
 	}
-	for _, cidr := range list.Items {
-		for _, text := range cidr.Spec.CIDRs {
-			r, err := netip.ParsePrefix(text)
-			if err == nil && cidr.DeletionTimestamp == nil && !meta.IsStatusConditionFalse(cidr.Status.Conditions, networkingv1.ServiceCIDRConditionReady) {
-				s.Ranges = append(s.Ranges, r)
-			}
-		}
+	if s.Ranges = s.ServiceRanges(ctx); len(s.Ranges) == 0 {
+		return
 	}
 	s.Taken = map[netip.Addr]bool{}
 	for _, address := range fixed {
 		s.Taken[address] = s.Direct.Get(ctx, client.ObjectKey{Name: address.String()}, &networkingv1.IPAddress{}) == nil
 	}
+}
+
+// ServiceRanges returns none before Kubernetes 1.33, which has one range for
+// each family and tells it in the answer to a dry run.
+func (i *Inspector) ServiceRanges(ctx context.Context) (ranges []netip.Prefix) {
+	var list networkingv1.ServiceCIDRList
+	if i.Direct.List(ctx, &list) != nil {
+		return nil
+	}
+	for _, cidr := range list.Items {
+		for _, text := range cidr.Spec.CIDRs {
+			r, err := netip.ParsePrefix(text)
+			if err == nil && cidr.DeletionTimestamp == nil && !meta.IsStatusConditionFalse(cidr.Status.Conditions, networkingv1.ServiceCIDRConditionReady) {
+				ranges = append(ranges, r)
+			}
+		}
+	}
+	return ranges
 }

@@ -110,3 +110,22 @@ func TestMetricsServerFromKustomize(t *testing.T) {
 	}
 	u.run(0, "", "addon remove metrics-server")
 }
+
+func TestAddressesThatCannotBeHad(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	service := func(name, spec string) string {
+		return "{apiVersion: v1, kind: Service, metadata: {name: " + name + "}, spec: {" + spec + "}}"
+	}
+	const nodePort = "type: NodePort, ports: [{port: 80, nodePort: 30999}]"
+	out := u.apply(1, []string{
+		settings("last", `a: "$(DAVIT_SERVICE_IP_65534)"`), settings("beyond", `a: "$(DAVIT_SERVICE_IP_9) $(DAVIT_SERVICE_IP_65535)"`),
+		service("far", `clusterIP: "$(DAVIT_SERVICE_IP_70000)", ports: [{port: 80}]`), service("broadcast", "clusterIP: 172.18.255.255, ports: [{port: 80}]"),
+		service("one", nodePort), service("two", nodePort),
+	}, "NAME/beyond, which asks for $(DAVIT_SERVICE_IP_65535)", "NAME/far, which asks for", "172.18.0.0/16, has only 65534 addresses", "broadcast address of 172.18.0.0/16", "remove nodePort")
+	for _, unwanted := range []string{"/last", "set it to", "free that one"} {
+		if strings.Contains(out, unwanted) {
+			t.Errorf("the refusal has %q:\n%s", unwanted, out)
+		}
+	}
+}

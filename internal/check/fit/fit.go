@@ -82,6 +82,8 @@ type Batch struct {
 	Addon string
 	// Resources is where a user sets the requests and limits of the pods.
 	Resources string
+	// Readdress words the remedy for a cluster IP that cannot be had, for a user who can edit the manifest. It may be nil.
+	Readdress func(address netip.Addr, fault AddressFault) string
 	// Unauthorized batches get no dry run, because their account is known to lack rights.
 	Unauthorized bool
 	// Refused batches cannot be written anyway, so older answers will do for them.

@@ -3,16 +3,13 @@ package addon
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -118,14 +115,9 @@ func (k *kinds) namespaced(kind schema.GroupVersionKind) (namespaced, known bool
 func (p *pass) render(ctx context.Context, content *addon.Content, namespace string) (*addon.Set, error) {
 	target := addon.Target{Addon: p.addon.Name, Namespace: namespace, Namespaced: p.kinds.namespaced}
 	if content.WantsAddress() {
-		// The API server's own Service has the first address of the range, in every version of Kubernetes.
-		var own corev1.Service
-		err := p.Direct.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceDefault, Name: "kubernetes"}, &own)
-		if err == nil {
-			target.FirstAddress, err = netip.ParseAddr(own.Spec.ClusterIP)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("finding the range for Services: %w", err)
+		var err error
+		if target.FirstAddress, err = p.firstAddress(ctx); err != nil {
+			return nil, err
 		}
 	}
 	return addon.Render(content, target)

@@ -3,9 +3,9 @@ package addon
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -37,6 +37,8 @@ type checks struct {
 	*pass
 	*work
 	served map[schema.GroupVersionKind]check.Served
+	// serviceRange asks the cluster once, and only if an address calls for it.
+	serviceRange func() addon.Range
 	// grants is set if the set itself gives its account rights.
 	grants bool
 	// Each missing namespace and right is told of once.
@@ -58,6 +60,7 @@ func (p *pass) writer() apply.Writer {
 // preflight judges all that a revision would write, and lists the objects at fault in status.refused.
 func (p *pass) preflight(ctx context.Context, w *work) ([]*finding.Finding, error) {
 	c := &checks{pass: p, work: w, told: map[string]bool{}, reviewed: map[authorizationv1.ResourceAttributes]bool{}}
+	c.serviceRange = sync.OnceValue(func() addon.Range { return p.firstRange(ctx) })
 	if missing, err := c.account(ctx); missing != nil || err != nil {
 		return []*finding.Finding{missing}, err
 	}
@@ -70,7 +73,7 @@ func (p *pass) preflight(ctx context.Context, w *work) ([]*finding.Finding, erro
 	}
 	c.served = p.Inspector.Discovery.Serves(ctx, asked.UnsortedList())
 
-	batch := &fit.Batch{Addon: p.addon.Name, Group: p.group(), Resources: "the resources in the manifest"}
+	batch := &fit.Batch{Addon: p.addon.Name, Group: p.group(), Resources: "the resources in the manifest", Readdress: c.readdress}
 	var tried []*item
 	for _, i := range written {
 		if resource := c.prepare(ctx, i); resource != nil {
@@ -85,7 +88,7 @@ func (p *pass) preflight(ctx context.Context, w *work) ([]*finding.Finding, erro
 	for n, t := range facts.Trials {
 		found := facts.Of(t)
 		for _, f := range found {
-			advise(f, t, facts)
+			advise(f, t)
 		}
 		c.note(tried[n], found...)
 		c.namespaceThere(tried[n], facts)
@@ -142,6 +145,8 @@ func (c *checks) prepare(ctx context.Context, i *item) render.Resource {
 	switch {
 	case i.conflict != nil:
 		c.note(i, i.conflict)
+	case i.HighestAddress > 0 && i.HighestAddress > c.serviceRange().Size():
+		c.note(i, c.beyondRange(i))
 	case asked && !served.Yes && c.Aggregates(kind.GroupVersion()):
 		c.note(i, c.about(finding.CheckSkipped, i, "which is not checked, since the add-on's own server is yet to serve its kind").AsWarning())
 	case asked && !served.Yes && served.Err == nil:
@@ -264,17 +269,8 @@ func (c *checks) mayRecreate(ctx context.Context, i *item) error {
 }
 
 // advise words a remedy for one who can edit the manifest. Package fit has bundles in mind.
-func advise(f *finding.Finding, t *fit.Trial, facts *fit.Facts) {
+func advise(f *finding.Finding, t *fit.Trial) {
 	switch f.Code {
-	case finding.AddressUnavailable:
-		f.Remedy = "remove spec.clusterIP, and the cluster picks an address"
-		address := t.Addresses()[0]
-		if slices.ContainsFunc(facts.Ranges, func(r netip.Prefix) bool { return r.Contains(address) }) {
-			f.Remedy += "; or choose another, or free that one"
-		} else {
-			n := addon.Position(address)
-			f.Remedy += fmt.Sprintf("; or set it to %s, which is address %d of whatever range a cluster has; or add a ServiceCIDR that has %s", addon.Placeholder(n), n, address)
-		}
 	case finding.ImmutableField:
 		if t.Key().GroupKind != addon.CRDKind {
 			f.Remedy = fmt.Sprintf("keep that field or, to accept the loss, give the manifest the annotation %s: %s", davit.AnnotationWrite, davit.WriteRecreate)

@@ -93,12 +93,8 @@ func (s *survey) tryElsewhere(ctx context.Context, object client.Object) fit.Ver
 
 func (s *survey) tryChange(ctx context.Context, t *trial, object client.Object) fit.Verdict {
 	result, err := s.change(ctx, t, object)
-	if s.merges(t) {
-		if err == nil {
-			t.readPods(result)
-		} else if len(apply.Causes(err)) == 0 {
-			t.Pods = nil // It is not recreated from its manifest either.
-		}
+	if err == nil && s.merges(t) {
+		t.readPods(result)
 	}
 	if err == nil && t.Contested() {
 		var live render.Resource

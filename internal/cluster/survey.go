@@ -168,7 +168,9 @@ func (s *survey) readCRDs(ctx context.Context) error {
 // read finds the live object and its owners, and settles what needs no dry run.
 func (s *survey) read(ctx context.Context, t *trial) {
 	gvk := t.GetObjectKind().GroupVersionKind()
-	t.readPods(t.Resource)
+	if !t.Partial {
+		t.readPods(t.Resource)
+	}
 	guessed, _ := meta.UnsafeGuessKindToResource(gvk)
 	t.Plural, t.settled = guessed.Resource, true
 	encoded, _ := json.Marshal(t.Resource) // API types always encode.

@@ -45,6 +45,8 @@ type Object struct {
 	Privileged bool
 	// Whole objects replace the live one instead of being applied.
 	Whole bool
+	// Partial objects may have only the fields that change.
+	Partial bool
 	// Seen is set if the live object has just been read. Found is then that, or nil.
 	Seen  bool
 	Found render.Resource

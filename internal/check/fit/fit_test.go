@@ -95,13 +95,14 @@ func TestAnAdmittedPodIsNotJudgedAgain(t *testing.T) {
 }
 
 func TestAddresses(t *testing.T) {
+	const reserved = "the network or broadcast address of 10.96.0.0/24, which no Service can have"
 	const outside = "outside the cluster's range for Services, 10.96.0.0/24, fd00::/112"
 	for spec, want := range map[string]string{
 		"clusterIP: 10.96.0.10":  "",
 		"clusterIP: None":        "",
 		"clusterIP: fd00::ffff":  "",
-		"clusterIP: 10.96.0.0":   outside,
-		"clusterIP: 10.96.0.255": outside,
+		"clusterIP: 10.96.0.0":   reserved,
+		"clusterIP: 10.96.0.255": reserved,
 		"clusterIP: 10.96.0.10, clusterIPs: [10.96.0.10, 'fd01::1']": "fd01::1 is " + outside,
 		"ports: [{port: 1, nodePort: 80}]":                           "nodePort 80",
 	} {

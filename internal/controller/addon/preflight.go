@@ -198,7 +198,7 @@ func (c *checks) prepareCRD(ctx context.Context, i *item) render.Resource {
 }
 
 func (c *checks) planned(i *item, resource render.Resource) fit.Object {
-	o := fit.Object{Resource: resource, For: addon.Ref(c.addon.Name), Whole: i.Mode == davit.WriteReplace}
+	o := fit.Object{Resource: resource, For: addon.Ref(c.addon.Name), Whole: i.Mode == davit.WriteReplace, Partial: i.Mode == davit.WriteUpdateOnly}
 	if o.Seen = i.Key().GroupKind != addon.CRDKind; o.Seen && i.live != nil {
 		o.Found = i.live
 	}

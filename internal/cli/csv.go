@@ -16,6 +16,7 @@ import (
 	"github.com/davit/davit/internal/cli/images"
 	"github.com/davit/davit/internal/compose"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/lint"
 )
 
 // csvPrograms are the names under which an image ships davit, with the command that each runs.
@@ -32,6 +33,8 @@ type csvRun struct {
 	// settings are those of the base, and lie in settingsAt. Both may be nil.
 	settings   *compose.Settings
 	settingsAt *csvInput
+	// mayBorrow lets the working directory's settings stand in for the input's, and borrowed says that they do.
+	mayBorrow, borrowed bool
 
 	csvFlags
 }
@@ -100,6 +103,11 @@ func (c *csvRun) deliver(ctx context.Context, op *compose.Operator) error {
 			return err
 		}
 		c.say("Wrote the bundle %s to %s.", op.CSV.Name, c.outputDir)
+		for _, p := range lint.Bundle(os.DirFS(c.outputDir), lint.Options{}).Problems {
+			if !p.Warning {
+				c.say("warning: `davit bundle validate` refuses it: %s: %s", filepath.Join(c.outputDir, p.Place()), p.Message)
+			}
+		}
 		return nil
 	}
 	parts := compose.Parts{CSV: true, CRDs: c.dumpCRDs || c.dumpAll, NetworkPolicies: c.dumpPolicies || c.dumpAll, Others: c.dumpAll}
@@ -146,5 +154,20 @@ func writeBundle(dir string, files map[string][]byte, overwrite bool) error {
 			return fmt.Errorf("%w; the old and new files that are not in place are in %s", err, staged)
 		}
 	}
-	return os.RemoveAll(staged)
+	return errors.Join(addTests(dir, staged), os.RemoveAll(staged))
+}
+
+// addTests moves the staged scorecard tests into a bundle that has none of its own.
+func addTests(dir, staged string) error {
+	from, to := filepath.Join(staged, compose.ScorecardDir), filepath.Join(dir, compose.ScorecardDir)
+	if _, err := os.Lstat(from); err != nil {
+		return nil //nolint:nilerr // There are none to add.
+	}
+	if _, err := os.Lstat(to); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(to), 0o777); err != nil {
+		return err
+	}
+	return os.Rename(from, to)
 }

@@ -24,7 +24,8 @@ is named on stderr. The same input always gives the same output.
 
 A ` + compose.SettingsFile + ` in a DIR, an IMAGE or the working directory lists the
 manifests, and adds flags such as --controller-image that set variables of the
-operator's container. Under the name csv-generator, davit reads
+operator's container. That of the working directory applies to any input but a
+bundle or an image. Under the name csv-generator, davit reads
 ` + compose.ImageDir + `, so an image can ship it. Flags take one dash or two.`,
 		Example: `  # Print the CSV and its CRDs
   kubectl kustomize config/default | davit csv generate - --package shop --csv-version 1.2.0 --dump-crds
@@ -37,7 +38,8 @@ operator's container. Under the name csv-generator, davit reads
 		if c.shipped() {
 			return slices.Concat(early.args, []string{shippedDir()})
 		}
-		return slices.Concat(early.args, []string{"."})
+		c.mayBorrow = true
+		return early.args
 	}, c.generate)
 	c.addFlags(cmd)
 	cmd.Flags().StringVar(&c.base, "base", "", "`file` with a CSV that gives what manifests cannot say")
@@ -52,6 +54,9 @@ func (c *csvRun) generate(ctx context.Context, args []string) error {
 			return err
 		}
 		args = []string{input}
+	}
+	if c.borrowed && !slices.Contains(args, c.settingsAt.origin) {
+		c.say("Using the %s of the working directory; --config names another.", compose.SettingsFile)
 	}
 	source, err := c.baseSource(ctx, args, c.base)
 	if err != nil {

@@ -144,7 +144,8 @@ func (p bundleParts) Open(name string) (fs.File, error) {
 	return os.DirFS(p[top]).Open(cmp.Or(rest, "."))
 }
 
-// findSettings takes --config, or else the settings of the first of places that has any.
+// findSettings takes --config, or else the settings of the first of places that has
+// any, or else those that it may borrow.
 func (c *csvRun) findSettings(ctx context.Context, early earlyFlags, places []string) error {
 	if early.config != "" {
 		data, err := readInputFile(early.config)
@@ -176,8 +177,16 @@ func (c *csvRun) findSettings(ctx context.Context, early earlyFlags, places []st
 			c.settings, c.settingsAt = settings, in
 			return nil
 		}
+		// A bundle or an image says all that there is to say of its operator.
+		c.mayBorrow = c.mayBorrow && in.image == "" && !compose.IsBundle(in.dir)
 	}
-	return nil
+	if !c.mayBorrow {
+		return nil
+	}
+	c.mayBorrow = false
+	err := c.findSettings(ctx, early, []string{"."})
+	c.borrowed = c.settings != nil
+	return err
 }
 
 func shippedDir() string { return cmp.Or(os.Getenv(envGeneratorDir), compose.ImageDir) }

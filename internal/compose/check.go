@@ -14,6 +14,7 @@ import (
 
 	"github.com/davit/davit/internal/bundle"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/lint"
 	"github.com/davit/davit/internal/render"
 )
 
@@ -71,6 +72,14 @@ func (op *Operator) checkServers(r *report) {
 	for _, w := range webhooks {
 		if op.deployment(w.DeploymentName) == nil {
 			r.invalid(op.label(), "the webhook %s has no Deployment: none is named %q", w.GenerateName, w.DeploymentName)
+		}
+		for _, rule := range w.Rules {
+			for _, group := range rule.APIGroups {
+				if lint.OffLimits(group, rule.Resources) {
+					r.invalid(op.label(), "the webhook %s intercepts the group %s, with which it could prevent its own removal, so no install accepts it", w.GenerateName, group).
+						WithRemedy("narrow its rules, or have the operator create it")
+				}
+			}
 		}
 	}
 	for _, api := range op.CSV.Spec.APIServiceDefinitions.Owned {
@@ -142,6 +151,10 @@ func (op *Operator) checkWhole(r *report) {
 	if len(validation.IsDNS1123Subdomain(csv.Name))+len(validation.IsValidLabelValue(csv.Name)) > 0 {
 		r.invalid(csv.Name, "is not a usable name for a CSV: it may have up to 63 lower-case letters, digits, dots and dashes").
 			WithRemedy("pass another --package, or set `name` in %s", SettingsFile)
+	}
+	if len(validation.IsDNS1123Label(op.Metadata.Package)) > 0 {
+		r.invalid(csv.Name, "%q is not a usable name for a package: it may have up to 63 lower-case letters, digits and dashes", op.Metadata.Package).
+			WithRemedy("pass another --package")
 	}
 	if csv.Spec.Replaces == csv.Name || slices.Contains(csv.Spec.Skips, csv.Name) {
 		r.invalid(csv.Name, "replaces or skips itself")

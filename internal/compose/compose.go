@@ -21,6 +21,8 @@ type Operator struct {
 	Metadata bundle.Metadata
 
 	source *Source
+	// scorecard has the files below ScorecardDir, by their paths in a bundle.
+	scorecard map[string][]byte
 	// imageVariables names the image in each variable that a settings file
 	// declares to hold one.
 	imageVariables map[variable]string
@@ -31,6 +33,7 @@ type variable struct{ deployment, name string }
 // Generate makes one operator of a source. It returns none if a finding blocks.
 func Generate(source *Source, release Release) (*Operator, []*finding.Finding) {
 	r := &report{}
+	checkOmitted([]*Source{source}, r)
 	op := load(source, r)
 	if !r.blocked() {
 		op.release(release, r)
@@ -56,6 +59,7 @@ func load(source *Source, r *report) *Operator {
 	op := fold(source, r)
 	if !r.blocked() {
 		op.applyValues(r)
+		op.refreshRelated(r)
 	}
 	return op
 }

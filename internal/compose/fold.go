@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/davit/davit/internal/bundle"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/render"
 )
@@ -31,7 +32,7 @@ type folder struct {
 
 func fold(source *Source, r *report) *Operator {
 	r.findings = append(r.findings, source.warnings...)
-	op := &Operator{source: source, Metadata: source.metadata, imageVariables: map[variable]string{}}
+	op := &Operator{source: source, Metadata: source.metadata, scorecard: source.scorecard, imageVariables: map[variable]string{}}
 	op.CSV = baseOf(source)
 	op.Metadata.Declared = slices.Concat(op.Metadata.Declared, source.Settings.declared)
 	f := &folder{Operator: op, report: r, home: map[string]bool{}, accounts: map[string]bool{}}
@@ -98,10 +99,34 @@ func (f *folder) gather() {
 }
 
 func (f *folder) omits(o *object) bool {
-	return slices.ContainsFunc(f.source.Settings.Omit, func(rule string) bool {
-		kind, name, named := strings.Cut(rule, "/")
-		return strings.EqualFold(kind, o.GVK.Kind) && (!named || name == o.Name)
-	})
+	return slices.ContainsFunc(f.source.Settings.Omit, func(rule string) bool { return omitted(rule, o.Manifest) })
+}
+
+// omitted reports whether m is what a rule of the form KIND[/NAME] means.
+func omitted(rule string, m bundle.Manifest) bool {
+	kind, name, named := strings.Cut(rule, "/")
+	return strings.EqualFold(kind, m.GVK.Kind) && (!named || name == m.Name)
+}
+
+// checkOmitted looks at all sources together, since a merge gives each of them every --omit.
+func checkOmitted(sources []*Source, r *report) {
+	var rules []string
+	var objects []bundle.Manifest
+	for _, s := range sources {
+		rules, objects = append(rules, s.Settings.Omit...), append(objects, s.objects...)
+	}
+	for _, rule := range rules {
+		if !slices.ContainsFunc(objects, func(m bundle.Manifest) bool { return omitted(rule, m) }) {
+			r.doubtful("--omit "+rule, "matches no manifest").WithRemedy("write it as KIND or KIND/NAME, with the kind in the singular")
+		}
+	}
+}
+
+// loses warns of the parts of a folded object that have those names, if there are any.
+func (f *folder) loses(o *object, parts string, names []string) {
+	if len(names) > 0 {
+		f.leftOut(o.File, "%s loses its %s, for which a CSV has no place: %s", o, parts, finding.List(names))
+	}
 }
 
 // of returns the objects of those kinds that are not taken.
@@ -120,9 +145,7 @@ func (f *folder) foldDeployments() {
 		if o.labelled(render.LabelDeploymentHash) {
 			f.unrender(&d)
 		}
-		if lost := authored(d.Annotations); lost != nil {
-			f.leftOut(o.File, "%s loses its annotations, for which a CSV has no place: %s", o, finding.List(slices.Sorted(maps.Keys(lost))))
-		}
+		f.loses(o, "annotations", slices.Sorted(maps.Keys(authored(d.Annotations))))
 		if d.Spec.Selector == nil && o.GVK.Version != appsv1.SchemeGroupVersion.Version {
 			d.Spec.Selector = &metav1.LabelSelector{MatchLabels: maps.Clone(d.Spec.Template.Labels)} // The default of the beta versions.
 		}

@@ -115,6 +115,7 @@ func TestGenerateRefuses(t *testing.T) {
 		{"a webhook without its Service", sample(t, "kustomize.yaml", "  name: fleet-webhook-service\n  namespace: fleet-system\nspec", "  name: other\n  namespace: fleet-system\nspec"), "mship.example.com .* has no Deployment: its Service fleet-webhook-service is not among"},
 		{"a Service that selects nothing", sample(t, "kustomize.yaml", "9443\n  selector:\n    control-plane: fleet", "9443\n  selector:\n    control-plane: other"), "selects are none"},
 		{"a port that is not there", sample(t, "kustomize.yaml", "port: 443", "port: 444"), "has no port 443"},
+		{"a webhook for every group", sample(t, "kustomize.yaml", "  name: vship.example.com", "  name: vship.example.com\n  rules: [{apiGroups: ['*']}]"), `vship.example.com intercepts the group \*`},
 		{"an APIService without kinds", sample(t, "kustomize.yaml") + "---\n" + apiService, "does not say which kinds it serves"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -134,6 +135,8 @@ func TestGenerateWarns(t *testing.T) {
 	for _, c := range []struct{ input, want string }{
 		{sample(t, "helm.yaml", "securityContext", "securityContxt"), `Deployment beacon: that kind has no field "spec.template.spec.securityContxt"`},
 		{sample(t, "helm.yaml", "  annotations:\nimage", "  annotations: {iam.example.com/role: a}\nimage"), "ServiceAccount beacon loses its annotations.*iam.example.com/role"},
+		{sample(t, "helm.yaml", "imagePullSecrets:", "secrets: [{name: token}]\nimagePullSecrets:"), "ServiceAccount beacon loses its secrets.*token"},
+		{sample(t, "helm.yaml"), "ServiceAccount beacon loses its labels"},
 		{sample(t, "helm.yaml", "serviceAccountName: beacon", "serviceAccountName: other"), "runs as the account other, which no manifest creates"},
 		{sample(t, "kustomize.yaml", "  name: vship.example.com", "  name: vship.example.com\n  namespaceSelector: {matchLabels: {a: b}}"), "vship.example.com .* loses its namespaceSelector"},
 		{sample(t, "kustomize.yaml", "vship", "mship"), "renamed to validating.mship.example.com"},
@@ -272,5 +275,79 @@ func BenchmarkGenerate(b *testing.B) {
 		must(b, source.AddDir(os.DirFS("testdata/importer"), "importer"))
 		op, _ := succeeds(b)(Generate(source, someRelease))
 		op.Files()
+	}
+}
+
+func TestManifestsReplaceTheGrantsOfTheBaseListByList(t *testing.T) {
+	base := `{kind: ClusterServiceVersion, metadata: {name: a}, spec: {install: {spec: {
+	  permissions: [{serviceAccountName: beacon, rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]}],
+	  clusterPermissions: [{serviceAccountName: beacon, rules: [{apiGroups: [""], resources: [nodes], verbs: [get]}, {apiGroups: [""], resources: [secrets], verbs: [get]}]}]}}}}`
+	op, findings := succeeds(t)(Generate(stream(t, sample(t, "helm.yaml"), strings.ReplaceAll(base, "\t", "")), someRelease))
+	equal(t, "permissions", rulesOf(op.strategy().Permissions), []string{"beacon:pods"})
+	equal(t, "cluster permissions", rulesOf(op.strategy().ClusterPermissions), []string{"beacon:nodes"})
+	tells(t, findings, true, "replace the clusterPermissions of the account beacon, and lack the rule .*secrets")
+	equal(t, "rules named", strings.Count(fmt.Sprint(findings), "lack the rule"), 1)
+}
+
+func TestNamesFollowTheBase(t *testing.T) {
+	for base, want := range map[string]string{
+		"{name: etcdoperator.v0.9.4}, spec: {version: 0.9.4}":   "etcdoperator.v2.0.0",
+		"{name: etcd-op.0.9.4-rc1}, spec: {version: 0.9.4+RC1}": "etcd-op.2.0.0",
+		"{name: etcd.v10.0.0}":                                  "etcd.v2.0.0",
+	} {
+		source := stream(t, sample(t, "helm.yaml"), "{kind: ClusterServiceVersion, metadata: "+base+"}")
+		source.Settings.Package = "etcd"
+		op, _ := succeeds(t)(Generate(source, Release{Version: someRelease.Version}))
+		equal(t, base, op.CSV.Name, want)
+	}
+}
+
+func TestManifestsSupersedeTheRelatedImagesOfTheBase(t *testing.T) {
+	const operand = "registry.invalid/operand:1"
+	for old, want := range map[string][]string{
+		"old.invalid/beacon:0.2.0": {"registry.invalid/beacon:0.3.0"},
+		operand:                    {"registry.invalid/beacon:0.3.0", operand},
+	} {
+		base := fmt.Sprintf(`{kind: ClusterServiceVersion, metadata: {name: a}, spec: {relatedImages: [{name: beacon, image: %q}]}}`, old)
+		op, _ := succeeds(t)(Generate(stream(t, sample(t, "helm.yaml"), base), someRelease))
+		equal(t, old, op.Images(), want)
+	}
+}
+
+func TestAnOperandFlagReachesWhateverHadItsImage(t *testing.T) {
+	source := stream(t, `{apiVersion: apps/v1, kind: Deployment, metadata: {name: d}, spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {
+  initContainers: [{name: init, image: old/own}],
+  containers: [{name: c, image: old/op, args: [--own=old/own, --shared=old/shared, --self=old/op],
+    env: [{name: OWN, value: old/own}, {name: A, value: old/shared}, {name: B, value: old/shared}, {name: SELF, value: old/op}]}]}}}}`)
+	source.Settings.Images = map[string]string{"own": "OWN", "aa": "A", "bb": "B", "self": "SELF"}
+	source.Values = map[string]string{"own": "new/own", "aa": "new/a", "self": "new/self"}
+	op, _ := succeeds(t)(Generate(source, someRelease))
+	both := containers(op.deployments()[0])
+	equal(t, "images", []string{both[0].Image, both[1].Image}, []string{"old/op", "new/own"})
+	equal(t, "arguments", both[0].Args, []string{"--own=new/own", "--shared=old/shared", "--self=old/op"})
+	equal(t, "variables", both[0].Env, []corev1.EnvVar{
+		{Name: "OWN", Value: "new/own"}, {Name: "A", Value: "new/a"}, {Name: "B", Value: "old/shared"}, {Name: "SELF", Value: "new/self"},
+	})
+}
+
+func TestAPackageNeedsANameThatCatalogsAccept(t *testing.T) {
+	_, findings := Generate(stream(t, sample(t, "helm.yaml")), Release{Package: "shop.io", Version: someRelease.Version})
+	tells(t, findings, false, `"shop.io" is not a usable name for a package`)
+}
+
+func TestScorecardTestsGoWithTheirAnnotations(t *testing.T) {
+	made, _ := succeeds(t)(Generate(stream(t, sample(t, "helm.yaml")), someRelease))
+	made.Metadata.Annotations = map[string]string{testConfigAnnotation: ScorecardDir + "/"}
+	for _, tests := range []map[string][]byte{nil, {ScorecardDir + "/kuttl/a.yaml": []byte("a")}} {
+		made.scorecard = tests
+		source := &Source{}
+		must(t, source.AddDir(filesOf(made), "bundle"))
+		op, findings := succeeds(t)(Generate(source, Release{}))
+		if tests != nil {
+			equal(t, "files", op.Files(), made.Files())
+			continue
+		}
+		tells(t, findings, true, "its tests in tests/scorecard/ are left out")
+		equal(t, "annotations", op.Metadata.Others(), nil)
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+
+	"github.com/davit/davit/internal/bundle"
 )
 
 // relatedPrefix starts the variables that hold an operand's image, by common habit.
@@ -77,6 +79,39 @@ func (op *Operator) usedImages() []relatedImage {
 	return slices.DeleteFunc(append(running, operands...), func(e relatedImage) bool { return e.Image == "" })
 }
 
+// refreshRelated updates the base's entries whose images the manifests or flags
+// have superseded: those that nothing uses, where a new image would take their place.
+func (op *Operator) refreshRelated(r *report) {
+	if op.source.base == nil {
+		return
+	}
+	base := &Operator{Bundle: bundle.Bundle{CSV: op.source.base}, imageVariables: op.imageVariables}
+	before, now := base.usedImages(), op.usedImages()
+	for _, e := range pointers(op.CSV.Spec.RelatedImages) {
+		i := slices.IndexFunc(now, func(next relatedImage) bool {
+			samePlace := slices.Contains(before, relatedImage{Name: next.Name, Image: e.Image})
+			// A name alone may be that of an operand, which only the operator's code knows.
+			sameName := next.Name == e.Name && shortName(next.Image) == shortName(e.Image)
+			return (samePlace || sameName) && !hasImage(before, next.Image) && !hasImage(op.CSV.Spec.RelatedImages, next.Image)
+		})
+		if i >= 0 && !hasImage(now, e.Image) {
+			r.leftOut(op.source.baseOrigin, "the related image %s is left out: %s has taken its place", e.Image, now[i].Image)
+			e.Image = now[i].Image
+		}
+	}
+}
+
+func hasImage(list []relatedImage, image string) bool {
+	return slices.ContainsFunc(list, func(e relatedImage) bool { return e.Image == image })
+}
+
+// shortName returns the last part of an image's repository.
+func shortName(image string) string {
+	untilDigest, _, _ := strings.Cut(image, "@")
+	name, _, _ := strings.Cut(path.Base(untilDigest), ":")
+	return name
+}
+
 // fillRelatedImages adds the images in use that the list lacks, and sorts it.
 func (op *Operator) fillRelatedImages() {
 	list := op.CSV.Spec.RelatedImages
@@ -105,6 +140,11 @@ func (op *Operator) Images() []string {
 		images[e.Image] = true
 	}
 	return slices.Sorted(maps.Keys(images))
+}
+
+// ImagesOf is Images for a finished CSV.
+func ImagesOf(csv *v1alpha1.ClusterServiceVersion) []string {
+	return (&Operator{Bundle: bundle.Bundle{CSV: csv}}).Images()
 }
 
 // Pin puts another reference in place of each image that pinned has one for.
@@ -145,8 +185,12 @@ func (op *Operator) replaceImages(next map[string]string) {
 	op.annotate(annotationImage, next[op.CSV.Annotations[annotationImage]])
 }
 
-// renameRelated keeps a base's entry in step with the flag that replaces its image.
+// renameRelated keeps a base's entry in step with the flag that replaces its
+// image, unless something still uses that.
 func (op *Operator) renameRelated(old, image string) {
+	if hasImage(op.usedImages(), old) {
+		return
+	}
 	for _, e := range pointers(op.CSV.Spec.RelatedImages) {
 		if e.Image == old && old != "" {
 			e.Image = image

@@ -54,10 +54,11 @@ func Merge(base *Source, components []Component, o MergeOptions) (*Operator, []*
 	r := &report{}
 	checkComponents(base, components, r)
 	op := load(base, r)
-	all, split := []*Operator{op}, false
+	all, sources, split := []*Operator{op}, []*Source{base}, false
 	for _, c := range components {
-		all, split = append(all, load(c.Source, r)), split || c.Split
+		all, sources, split = append(all, load(c.Source, r)), append(sources, c.Source), split || c.Split
 	}
+	checkOmitted(sources, r)
 	if r.blocked() {
 		return r.result(nil)
 	}
@@ -70,6 +71,10 @@ func Merge(base *Source, components []Component, o MergeOptions) (*Operator, []*
 	}
 	checkConflicts(all, o, r)
 	op.releaseMerged(o, r)
+	if o.Overrides != nil {
+		// The components are held to the modes that the result will have.
+		op.CSV.Spec.InstallModes = first(o.Overrides.installModes, op.CSV.Spec.InstallModes)
+	}
 	op.mergeModes(all[1:], r)
 	op.CSV.Spec.RelatedImages = declaredImages(o.RelatedImages, imageLists(all, o.IgnoreRelatedImages, r), r)
 	if r.blocked() {
@@ -164,7 +169,7 @@ func (op *Operator) mergeModes(parts []*Operator, r *report) {
 			case slices.Contains(part.modes(), mode):
 			case len(part.CSV.Spec.InstallModes) > 0:
 				r.conflict(part.label(), "lacks the install mode %s of the merged CSV; it supports %v", mode, part.modes()).
-					WithRemedy("choose modes that all components support with --install-modes")
+					WithRemedy("choose modes that all components support with --install-modes, or in --csv-overrides if that has any")
 			case mode != v1alpha1.InstallModeTypeAllNamespaces:
 				r.doubtful(part.label(), "does not say whether it supports the install mode %s", mode)
 			}

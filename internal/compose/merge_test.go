@@ -2,6 +2,7 @@ package compose
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -266,4 +267,21 @@ func TestOverrides(t *testing.T) {
 			t.Errorf("%s gives %s, want %q", text, said, want)
 		}
 	}
+}
+
+func TestComponentsAreHeldToTheModesOfTheOverrides(t *testing.T) {
+	overrides, err := ParseOverrides("o.yaml", []byte("spec: {installModes: [{type: AllNamespaces, supported: true}]}"))
+	must(t, err)
+	components := []Component{madeUp(t, "a", only(v1alpha1.InstallModeTypeOwnNamespace))}
+	_, findings := Merge(&Source{}, components, MergeOptions{Release: someRelease, Overrides: overrides})
+	tells(t, findings, false, "component a: lacks the install mode AllNamespaces")
+}
+
+func TestAnOmissionHasToMatchInOneComponent(t *testing.T) {
+	a, b := madeUp(t, "a", nil), madeUp(t, "b", nil, "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}")
+	a.Settings.Omit = []string{"ConfigMap/c", "configmaps"}
+	b.Settings.Omit = a.Settings.Omit
+	_, findings := succeeds(t)(Merge(&Source{}, []Component{a, b}, MergeOptions{Release: someRelease}))
+	tells(t, findings, true, "--omit configmaps: matches no manifest")
+	equal(t, "warnings", strings.Count(fmt.Sprint(findings), "matches no manifest"), 1)
 }

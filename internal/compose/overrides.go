@@ -12,6 +12,7 @@ type Overrides struct {
 	origin            string
 	fields            map[string]any
 	setsRelatedImages bool
+	installModes      []v1alpha1.InstallMode
 }
 
 // ParseOverrides reads a partial CSV. It returns nil for an empty file. The error is a finding.
@@ -37,7 +38,7 @@ func ParseOverrides(origin string, data []byte) (*Overrides, error) {
 	case csv.Kind != "" && csv.Kind != v1alpha1.ClusterServiceVersionKind:
 		return nil, invalid(origin, "is a %s, and not a partial CSV", csv.Kind)
 	}
-	return &Overrides{origin, fields, len(csv.Spec.RelatedImages) > 0}, nil
+	return &Overrides{origin, fields, len(csv.Spec.RelatedImages) > 0, csv.Spec.InstallModes}, nil
 }
 
 func (op *Operator) override(o *Overrides, r *report) {

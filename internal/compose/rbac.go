@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
-	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/rbac"
 	"github.com/davit/davit/internal/render"
 )
 
@@ -109,18 +109,36 @@ func (f *folder) folds(b *binding, account string) bool {
 	return f.accounts[account] || b.object.is(clusterBinding)
 }
 
-// grant puts the entries in place of those that the base has for the same accounts.
+// grant puts the entries in place of those that the base has for the same
+// accounts in the same list.
 func (f *folder) grant(namespaced, clusterWide []permission) {
-	accounts := map[string]bool{}
-	for _, p := range slices.Concat(namespaced, clusterWide) {
-		accounts[p.ServiceAccountName] = true
-	}
-	replace := func(old, entries []permission) []permission {
-		old = slices.DeleteFunc(old, func(p permission) bool { return accounts[p.ServiceAccountName] })
-		return append(old, distinct(entries, func(p permission) string { return string(encode(p)) })...)
-	}
 	s := f.strategy()
-	s.Permissions, s.ClusterPermissions = replace(s.Permissions, namespaced), replace(s.ClusterPermissions, clusterWide)
+	s.ClusterPermissions = f.replaceGrants("clusterPermissions", s.ClusterPermissions, clusterWide, nil)
+	s.Permissions = f.replaceGrants("permissions", s.Permissions, namespaced, s.ClusterPermissions)
+}
+
+// replaceGrants warns of each old rule that neither the entries nor wider allow.
+func (f *folder) replaceGrants(list string, old, entries, wider []permission) []permission {
+	var kept []permission
+	for _, p := range old {
+		if !slices.ContainsFunc(entries, func(e permission) bool { return e.ServiceAccountName == p.ServiceAccountName }) {
+			kept = append(kept, p)
+			continue
+		}
+		var held []rbacv1.PolicyRule
+		for _, e := range slices.Concat(entries, wider) {
+			if e.ServiceAccountName == p.ServiceAccountName {
+				held = append(held, e.Rules...)
+			}
+		}
+		for _, rule := range p.Rules {
+			if !rbac.Covers(held, rule) {
+				f.leftOut(f.source.baseOrigin, "the manifests replace the %s of the account %s, and lack the rule %s", list, p.ServiceAccountName, encode(rule)).
+					WithRemedy("add it to a role in the manifests, or take it out of the base")
+			}
+		}
+	}
+	return append(kept, distinct(entries, func(p permission) string { return string(encode(p)) })...)
 }
 
 // takeRoles leaves a folded role to be shipped only if something else refers to it.
@@ -173,9 +191,13 @@ func (f *folder) foldAccounts() {
 			f.strategy().Permissions = append(f.strategy().Permissions, permission{ServiceAccountName: o.Name, Rules: []rbacv1.PolicyRule{}})
 			known[o.Name] = true
 		}
-		if annotations != nil {
-			f.leftOut(o.File, "%s loses its annotations, for which a CSV has no place: %s", o, finding.List(slices.Sorted(maps.Keys(annotations))))
+		var secrets []string
+		for _, secret := range account.Secrets {
+			secrets = append(secrets, secret.Name)
 		}
+		f.loses(o, "annotations", slices.Sorted(maps.Keys(annotations)))
+		f.loses(o, "labels", slices.Sorted(maps.Keys(authored(account.Labels))))
+		f.loses(o, "secrets", secrets)
 		f.inherit(&account)
 	}
 	for _, d := range f.deployments() {

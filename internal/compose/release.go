@@ -90,12 +90,17 @@ func (op *Operator) nameFor(version semver.Version) string {
 		if version.String() == base.Spec.Version.String() && op.source.Settings.Name == "" && !version.Equals(semver.Version{}) {
 			return base.Name
 		}
-		if stem, found := strings.CutSuffix(base.Name, base.Spec.Version.String()); found && strings.HasPrefix(stem, op.Metadata.Package+".") {
+		// After a digit, it is only the end of another version.
+		if stem, found := strings.CutSuffix(base.Name, inName(base.Spec.Version.Version)); found && stem != "" && stem == strings.TrimRight(stem, "0123456789") {
 			pattern = stem + versionMark
 		}
 	}
-	// Names have neither capitals nor a plus.
-	return strings.ReplaceAll(cmp.Or(op.source.Settings.Name, pattern), versionMark, strings.ToLower(strings.ReplaceAll(version.String(), "+", "-")))
+	return strings.ReplaceAll(cmp.Or(op.source.Settings.Name, pattern), versionMark, inName(version))
+}
+
+// inName spells a version for a name, which has neither capitals nor a plus.
+func inName(version semver.Version) string {
+	return strings.ToLower(strings.ReplaceAll(version.String(), "+", "-"))
 }
 
 func (op *Operator) setIcon(text string, r *report) {

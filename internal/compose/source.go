@@ -32,6 +32,7 @@ type Source struct {
 	baseOrigin string
 	objects    []bundle.Manifest
 	metadata   bundle.Metadata
+	scorecard  map[string][]byte
 	warnings   []*finding.Finding
 	size       int
 }
@@ -183,6 +184,9 @@ func (s *Source) addBundle(fsys fs.FS, origin string) error {
 	for _, m := range b.Manifests {
 		m.File = path.Join(origin, m.File)
 		s.objects = append(s.objects, m)
+	}
+	if err := s.addScorecard(fsys, origin); err != nil {
+		return err
 	}
 	return s.setBase(origin, b.CSV)
 }

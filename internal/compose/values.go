@@ -43,9 +43,7 @@ func (op *Operator) applyValues(r *report) {
 		// Manifests cannot know the name of the image that they are in.
 		values = with(values, FlagOperatorImage, source.Image)
 	}
-	if image := values[FlagOperatorImage]; image != "" {
-		op.setOperatorImage(c, image)
-	}
+	op.setImages(d, c, values)
 	if policy := corev1.PullPolicy(values[FlagPullPolicy]); policy != "" {
 		if c.ImagePullPolicy = policy; !slices.Contains([]corev1.PullPolicy{corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever}, policy) {
 			r.invalid(op.label(), "the pull policy %q is not Always, IfNotPresent or Never", policy)
@@ -53,29 +51,51 @@ func (op *Operator) applyValues(r *report) {
 	}
 	for _, flag := range slices.Sorted(maps.Keys(variables)) {
 		v := variableOf(c, variables[flag])
-		old := v.Value
 		if values[flag] != "" {
 			v.Value, v.ValueFrom = values[flag], nil
 		}
-		if _, isImage := source.Settings.Images[flag]; !isImage {
-			continue
-		}
-		op.imageVariables[variable{d.Name, v.Name}] = cmp.Or(source.Package(), d.Name) + "-" + strings.TrimSuffix(strings.TrimSuffix(flag, "-name"), "-image")
-		op.renameRelated(old, v.Value)
-		if v.Value == "" && v.ValueFrom == nil {
+		if _, isImage := source.Settings.Images[flag]; isImage && v.Value == "" && v.ValueFrom == nil {
 			r.doubtful(op.label(), "the variable %s has no image", v.Name).WithRemedy("give %s a value", flag)
 		}
 	}
 }
 
-// setOperatorImage also reaches whatever else ran or named the same image.
-func (op *Operator) setOperatorImage(c *corev1.Container, image string) {
-	if strings.ContainsAny(c.Image, "/:") {
-		op.replaceImages(map[string]string{c.Image: image})
+// setImages also reaches whatever else ran or named the image that a flag
+// replaces. Where the operator ran that, it follows the operator's flag; where
+// operands shared it and now differ, it stays.
+func (op *Operator) setImages(d *v1alpha1.StrategyDeploymentSpec, c *corev1.Container, values map[string]string) {
+	type change struct {
+		place      *string
+		old, image string
 	}
-	op.renameRelated(c.Image, image)
-	c.Image = image
-	op.annotate(annotationImage, image)
+	settings := op.source.Settings
+	variables := settings.Variables()
+	for _, flag := range slices.Sorted(maps.Keys(variables)) {
+		variableOf(c, variables[flag]) // Adding one later would move the others.
+	}
+	changes := []change{{&c.Image, c.Image, values[FlagOperatorImage]}}
+	next := map[string]string{}
+	for _, flag := range slices.Sorted(maps.Keys(settings.Images)) {
+		v := variableOf(c, variables[flag])
+		op.imageVariables[variable{d.Name, v.Name}] = cmp.Or(op.source.Package(), d.Name) + "-" + strings.TrimSuffix(strings.TrimSuffix(flag, "-name"), "-image")
+		changes = append(changes, change{&v.Value, v.Value, values[flag]})
+		if other, shared := next[v.Value]; shared && other != values[flag] {
+			next[v.Value] = ""
+		} else {
+			next[v.Value] = values[flag]
+		}
+	}
+	next[c.Image] = values[FlagOperatorImage]
+	maps.DeleteFunc(next, func(old, _ string) bool { return !strings.ContainsAny(old, "/:") })
+	op.replaceImages(next)
+	changes = slices.DeleteFunc(changes, func(c change) bool { return c.image == "" })
+	for _, c := range changes {
+		*c.place = c.image
+	}
+	for _, c := range changes {
+		op.renameRelated(c.old, c.image)
+	}
+	op.annotate(annotationImage, values[FlagOperatorImage])
 }
 
 // variableOf returns the entry that counts for a name, which it adds if there is none.

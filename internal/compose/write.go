@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -77,6 +78,7 @@ func (op *Operator) Files() map[string][]byte {
 	files := map[string][]byte{
 		path.Join(bundle.MetadataDir, "annotations.yaml"): toYAML(map[string]map[string]string{"annotations": op.Metadata.Written()}),
 	}
+	maps.Copy(files, op.scorecard)
 	add := func(name, kind string, data []byte) {
 		stem := path.Join(bundle.ManifestsDir, fileName(name)+"."+fileName(kind))
 		file := stem + ".yaml"

@@ -119,11 +119,16 @@ func (s *subject) admissionWebhook(at place, w v1alpha1.WebhookDescription) {
 // webhookRules keeps a webhook from standing in the way of its own removal.
 func (s *subject) webhookRules(at place, w v1alpha1.WebhookDescription) {
 	for i, rule := range w.Rules {
-		configurations := sets.New(rule.Resources...).HasAny("*", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 		for j, group := range rule.APIGroups {
-			if group == "*" || group == v1alpha1.GroupName || group == admissionv1.GroupName && configurations {
+			if OffLimits(group, rule.Resources) {
 				s.fail(at.at("rules[%d].apiGroups[%d]", i, j), finding.InvalidWebhookDescription, "a webhook may not intercept the group %s, with which it could prevent its own removal", group)
 			}
 		}
 	}
+}
+
+// OffLimits reports whether a CSV's webhook may not intercept those resources of an API group.
+func OffLimits(group string, resources []string) bool {
+	return group == "*" || group == v1alpha1.GroupName ||
+		group == admissionv1.GroupName && sets.New(resources...).HasAny("*", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/davit/davit/internal/catalogtools/draw"
 	"github.com/davit/davit/internal/catalogtools/input"
 	"github.com/davit/davit/internal/catalogtools/subset"
+	"github.com/davit/davit/internal/catalogtools/validate"
 )
 
 const formatMermaid = "mermaid"
@@ -21,10 +22,12 @@ const formatMermaid = "mermaid"
 type catalogRendering struct {
 	format, dir, migrate, imageTemplate string
 	migrateAll, images                  bool
-	add                                 string
-	placement                           config.Placement
-	packages                            []string
-	selectors                           []subset.Selector
+	// template is the type that render-template expects.
+	template  string
+	add       []string
+	placement config.Placement
+	packages  []string
+	selectors []subset.Selector
 }
 
 func (a *app) catalogRenderCommand() *cobra.Command {
@@ -45,10 +48,10 @@ func (a *app) catalogRenderAliases() []*cobra.Command {
 	template := &cobra.Command{Use: "render-template [basic|semver] [FILE]", Short: "Render a template, from stdin without FILE", Hidden: true}
 	migrate := &cobra.Command{Use: "migrate REF DIR", Short: "Render into an empty directory", Hidden: true}
 	return []*cobra.Command{
-		a.rendering(template, func(_ *catalogRendering, args []string) ([]string, error) {
-			// A template's schema tells its type.
+		a.rendering(template, func(r *catalogRendering, args []string) ([]string, error) {
+			r.template = input.AnyTemplate
 			if len(args) > 0 && slices.Contains([]string{"basic", "semver"}, args[0]) {
-				args = args[1:]
+				r.template, args = args[0], args[1:]
 			}
 			if len(args) == 0 {
 				return []string{input.Stdin}, nil
@@ -85,7 +88,7 @@ func (a *app) rendering(cmd *cobra.Command, parse func(*catalogRendering, []stri
 	flags.BoolVar(&r.migrateAll, "migrate", false, "the same as --migrate-level all")
 	flags.Lookup("migrate").Hidden = true
 	flags.StringVar(&r.imageTemplate, "alpha-image-ref-template", "", "Go `template` for the image of bundles that have none, with .Package, .Name and .Version")
-	flags.StringVar(&r.add, "add", "", "add this `bundle`, a directory or image, and its edge")
+	flags.StringArrayVar(&r.add, "add", nil, "add this `bundle`, a directory or image, and its edge; may be repeated, oldest first")
 	flags.StringSliceVar(&r.placement.Channels, "channel", nil, "channels for --add (default: the bundle's own)")
 	flags.StringVar(&r.placement.Replaces, "replaces", "", "`name` of the bundle that --add replaces (default: what its CSV says, or else the head)")
 	flags.StringArrayVarP(&r.packages, "package", "p", nil, "keep only `PACKAGE[@RANGE]`, with its hops and dependencies; may be repeated")
@@ -95,8 +98,10 @@ func (a *app) rendering(cmd *cobra.Command, parse func(*catalogRendering, []stri
 
 func (r *catalogRendering) check() error {
 	switch {
-	case r.add == "" && (len(r.placement.Channels) > 0 || r.placement.Replaces != ""):
+	case len(r.add) == 0 && (len(r.placement.Channels) > 0 || r.placement.Replaces != ""):
 		return errors.New("--channel and --replaces need --add")
+	case len(r.add) > 1 && r.placement.Replaces != "":
+		return errors.New("--replaces is for a single --add")
 	case r.dir != "" && (r.images || r.format == formatMermaid):
 		return errors.New("--output-dir is for a catalog in json or yaml")
 	}
@@ -121,14 +126,15 @@ func (r *catalogRendering) run(ctx context.Context, t *catalogTool, references [
 	if err := t.admit(c.Problems); err != nil {
 		return err
 	}
-	if len(c.Parts()) == 0 {
+	if c.Empty() {
 		t.say("warning: the catalog is empty")
 	}
 	if r.imageTemplate != "" {
 		edit, _ := config.ImageFromTemplate(r.imageTemplate) // check has parsed it.
 		c.EditBundles(edit)
 	}
-	if r.migrateAll || r.migrate != "none" {
+	// The manifests name images that their description does not.
+	if !r.images && (r.migrateAll || r.migrate != "none") {
 		c.EditBundles(config.ToCSVMetadata)
 	}
 	switch {
@@ -156,19 +162,21 @@ func (r *catalogRendering) run(ctx context.Context, t *catalogTool, references [
 }
 
 func (r *catalogRendering) assemble(ctx context.Context, t *catalogTool, references []string) (*config.Catalog, error) {
+	t.reader.Template = r.template
 	c, err := t.reader.Read(ctx, references...)
 	if err != nil {
 		return nil, err
 	}
-	if r.add != "" {
-		b, err := t.reader.Bundle(ctx, r.add)
+	var bundles []*config.Bundle
+	for _, reference := range r.add {
+		b, err := t.reader.Bundle(ctx, reference)
 		if err != nil {
 			return nil, err
 		}
-		if err := c.Add(b, r.placement); err != nil {
-			return nil, err
-		}
-		c.Problems = append(c.Problems, input.Warnings(b)...)
+		bundles, c.Problems = append(bundles, b), append(c.Problems, input.Warnings(b)...)
+	}
+	if err := validate.Add(ctx, c, bundles, r.placement); err != nil {
+		return nil, err
 	}
 	if len(r.selectors) == 0 {
 		return c, nil

@@ -23,9 +23,8 @@ type verdictError struct {
 
 // catalogValidation is the flags of catalog validate.
 type catalogValidation struct {
-	against string
-	with    []string
-	strict  bool
+	against, with []string
+	strict        bool
 }
 
 func (a *app) catalogValidateCommand() *cobra.Command {
@@ -43,7 +42,7 @@ lead to the head, and of dependencies that nothing meets.
 	}
 	a.newCatalogTool(cmd, v.run)
 	a.outputFlag(cmd)
-	cmd.Flags().StringVar(&v.against, "against", "", "the catalog as last released; a version of this `REF` that is now stranded is an error")
+	cmd.Flags().StringArrayVar(&v.against, "against", nil, "the catalog as released; a version of this `REF` that is now stranded is an error; may be repeated")
 	cmd.Flags().StringArrayVar(&v.with, "with", nil, "another catalog (a `REF`) that may meet dependencies; may be repeated")
 	cmd.Flags().BoolVar(&v.strict, "strict", false, "fail on warnings too")
 	return cmd
@@ -87,7 +86,7 @@ func (v *catalogValidation) run(ctx context.Context, t *catalogTool, args []stri
 		return err
 	case !verdict.Passed:
 		return refusal("the catalog has %s", count(len(faults), "error"))
-	case len(c.Parts()) == 0:
+	case c.Empty():
 		t.say("warning: the catalog is empty")
 	case t.output == "":
 		t.say("The catalog is valid, with %s.", count(len(found), "warning"))
@@ -103,21 +102,22 @@ func (v *catalogValidation) options(ctx context.Context, t *catalogTool) (o vali
 		}
 		o.With = append(o.With, other.Index())
 	}
-	if v.against == "" {
-		return o, nil
-	}
-	old, err := t.reader.Read(ctx, v.against)
-	if err != nil {
-		return o, err
-	}
-	// Comparing with nothing would pass whatever is stranded.
-	if o.Against = old.Index(); len(o.Against.Packages) == 0 {
-		return o, refusal("%s has no usable package to compare with", v.against)
-	}
-	for _, p := range o.Against.Problems {
-		if !p.Finding.Warning {
-			t.say("warning: not compared, in %s: %s", v.against, p.Finding.Chain())
+	for _, reference := range v.against {
+		old, err := t.reader.Read(ctx, reference)
+		if err != nil {
+			return o, err
 		}
+		index := old.Index()
+		// Comparing with nothing would pass whatever is stranded.
+		if len(index.Packages) == 0 {
+			return o, refusal("%s has no usable package to compare with", reference)
+		}
+		for _, p := range index.Problems {
+			if !p.Finding.Warning {
+				t.say("warning: not compared, in %s: %s", reference, p.Finding.Chain())
+			}
+		}
+		o.Against = append(o.Against, index)
 	}
 	return o, nil
 }

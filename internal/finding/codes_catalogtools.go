@@ -10,4 +10,10 @@ const (
 	CatalogReleaseStranded Code = "CatalogReleaseStranded"
 	// CatalogDependencyUnmet means that the catalogs given cannot meet what a bundle requires.
 	CatalogDependencyUnmet Code = "CatalogDependencyUnmet"
+	// CatalogTemplateUnexpanded means that a catalog's directory holds a template, which adds nothing to it.
+	CatalogTemplateUnexpanded Code = "CatalogTemplateUnexpanded"
+	// CatalogAdditionDoubtful means that an added bundle may not have the effect that its author expects.
+	CatalogAdditionDoubtful Code = "CatalogAdditionDoubtful"
+	// CatalogSubsetInexact means that a subset holds more or less than was selected.
+	CatalogSubsetInexact Code = "CatalogSubsetInexact"
 )

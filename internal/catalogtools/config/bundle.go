@@ -16,6 +16,7 @@ import (
 
 	"github.com/davit/davit/internal/bundle"
 	"github.com/davit/davit/internal/catalog"
+	"github.com/davit/davit/internal/compose"
 	"github.com/davit/davit/internal/manifest"
 	"github.com/davit/davit/internal/source"
 )
@@ -175,7 +176,7 @@ func ImageFromTemplate(text string) (func(context.Context, *declcfg.Bundle) erro
 }
 
 // Images returns those of the bundles, their related ones and those that their
-// inline Deployments run, sorted and each once.
+// inline Deployments run or name as operands, sorted and each once.
 func (c *Catalog) Images(ctx context.Context) ([]string, error) {
 	var images []string
 	for _, p := range c.Parts() {
@@ -193,7 +194,7 @@ func (c *Catalog) Images(ctx context.Context) ([]string, error) {
 				return nil, err
 			}
 			if csv != nil {
-				images = append(images, source.Describe(csv).RelatedImages...)
+				images = append(images, compose.ImagesOf(csv)...)
 			}
 		}
 	}

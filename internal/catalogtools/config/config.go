@@ -69,6 +69,11 @@ func (c *Catalog) Parts() []*Part {
 	return parts
 }
 
+// Empty reports whether c has no package, channel or bundle.
+func (c *Catalog) Empty() bool {
+	return !slices.ContainsFunc(c.Parts(), func(p *Part) bool { return len(p.Packages)+len(p.Channels)+len(p.Bundles) > 0 })
+}
+
 // Merge adds all of other, repeats included.
 func (c *Catalog) Merge(other *Catalog) {
 	c.Problems = append(c.Problems, other.Problems...)

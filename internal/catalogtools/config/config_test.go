@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 
-	"github.com/davit/davit/internal/bundle"
 	"github.com/davit/davit/internal/catalogtools/config"
 	"github.com/davit/davit/internal/catalogtools/configtest"
 	"github.com/davit/davit/internal/fixture"
@@ -36,16 +36,7 @@ func TestAdd(t *testing.T) {
 			if c.operator.Package == "" {
 				c.operator.Package = "shop"
 			}
-			dir := t.TempDir()
-			fixture.WriteFiles(t, dir, c.operator.Files(t))
-			files, err := bundle.ReadFiles(os.DirFS(dir), ".")
-			if err != nil {
-				t.Fatal(err)
-			}
-			b, err := config.NewBundle("bundle", "", files)
-			if err != nil {
-				t.Fatal(err)
-			}
+			b := configtest.Bundle(t, c.operator)
 			catalog := configtest.Read(t, configtest.Package("shop", "stable: 1.0.0; 2.0.0 replaces=1.0.0"))
 			before := configtest.Written(t, catalog, config.JSON)
 			if err := catalog.Add(b, c.at); err != nil {
@@ -79,5 +70,23 @@ func TestWriteDirStaysInsideAnEmptyDirectory(t *testing.T) {
 	}
 	if _, err := os.Stat(filepath.Join(dir, "shop", "catalog.yaml")); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestImagesIncludeThoseOfVariables(t *testing.T) {
+	o := fixture.Operator{Package: "shop", Version: "1.0.0", Image: "registry.invalid/shop", EditCSV: func(csv *v1alpha1.ClusterServiceVersion) {
+		csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs[0].Spec.Template.Spec.Containers[0].Env = []corev1.EnvVar{
+			{Name: "RELATED_IMAGE_TILL", Value: "registry.invalid/till"}, {Name: "RELATED_IMAGE_LATE", Value: "$(REGISTRY)/late"}, {Name: "URL", Value: "a/b"},
+		}
+	}}
+	c := &config.Catalog{}
+	if err := c.Add(configtest.Bundle(t, o), config.Placement{}); err != nil {
+		t.Fatal(err)
+	}
+	if images, err := c.Images(t.Context()); err != nil || strings.Join(images, " ") != "registry.invalid/shop registry.invalid/till" {
+		t.Errorf("got %q, %v", images, err)
+	}
+	if strings.Contains(configtest.Written(t, c, config.JSON), "registry.invalid/till") {
+		t.Error("relatedImages has more than with opm")
 	}
 }

@@ -17,6 +17,12 @@ import (
 	"github.com/davit/davit/internal/source/fbc"
 )
 
+// The schemas of templates.
+const (
+	SchemaBasic  = "olm.template.basic"
+	SchemaSemver = "olm.semver"
+)
+
 // ReadDir reads a file-based catalog. What is broken becomes a Problem.
 func ReadDir(ctx context.Context, dir string) (*Catalog, error) {
 	var r reader
@@ -98,6 +104,10 @@ func (r *reader) add(doc fbc.Document) error {
 		code = finding.CatalogDeprecationInvalid
 		cfg.Deprecations, err = decodeOne[declcfg.Deprecation](doc.JSON)
 	default:
+		if !r.stubs && (b.Schema == SchemaBasic || b.Schema == SchemaSemver) {
+			c.Problems = append(c.Problems, catalog.Problem{Finding: finding.New(finding.CatalogTemplateUnexpanded, doc.File,
+				"is a template, and is not expanded as part of a directory").WithRemedy("name the file itself").AsWarning()})
+		}
 		if r.keep == nil {
 			c.Include(doc.File, &declcfg.DeclarativeConfig{Others: []declcfg.Meta{{Schema: b.Schema, Package: b.Package, Name: b.Name, Blob: doc.JSON}}})
 		}

@@ -5,12 +5,14 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/operator-framework/operator-registry/alpha/declcfg"
 
+	"github.com/davit/davit/internal/bundle"
 	"github.com/davit/davit/internal/catalogtools/config"
 	"github.com/davit/davit/internal/fixture"
 )
@@ -73,6 +75,22 @@ func Read(tb testing.TB, texts ...string) *config.Catalog {
 		tb.Fatal(err)
 	}
 	return c
+}
+
+// Bundle returns an operator as its directory renders.
+func Bundle(tb testing.TB, o fixture.Operator) *config.Bundle {
+	tb.Helper()
+	dir := tb.TempDir()
+	fixture.WriteFiles(tb, dir, o.Files(tb))
+	files, err := bundle.ReadFiles(os.DirFS(dir), ".")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	b, err := config.NewBundle("bundle", "", files)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return b
 }
 
 // Written returns what catalog render would print.

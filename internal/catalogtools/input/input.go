@@ -28,6 +28,9 @@ type Reader struct {
 	// Loose makes a lone bundle just its olm.bundle, as opm render does, and
 	// not a package with that bundle's channels.
 	Loose bool
+	// Template, if set, is the type of template that a file has to be: basic,
+	// semver or AnyTemplate.
+	Template string
 	// TokenFile holds the token for an app registry.
 	TokenFile string
 

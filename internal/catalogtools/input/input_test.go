@@ -197,6 +197,7 @@ func TestTemplates(t *testing.T) {
 		"schema: olm.semver\nstable: {bundles: [{image: shop/9}]}":                                   "shop/9 is neither",
 		"schema: olm.template.basic\nentries: [{schema: olm.bundle, image: shop}]":                   "is no bundle",
 		"schema: olm.template.basic\nentries: [{schema: olm.bundle, image: 'IMAGE', package: shop}]": "entry 1 is an olm.bundle",
+		"schema: olm.template.basic\nentires: []":                                                    "its keys are entires, schema",
 		"schema: olm.template.basic\nentries: 3":                                                     "entries is not a list",
 	} {
 		if _, err := newReader(t, "").Read(t.Context(), file(text)); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "template.yaml") {

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 
@@ -18,10 +19,10 @@ import (
 	"github.com/davit/davit/internal/finding"
 )
 
-const (
-	basicSchema  = "olm.template.basic"
-	semverSchema = "olm.semver"
-)
+// AnyTemplate is the Reader.Template that lets a file's schema tell its type.
+const AnyTemplate = "basic or semver"
+
+var templateTypes = map[string]string{config.SchemaBasic: "basic", config.SchemaSemver: "semver"}
 
 // expansion renders the templates of one file.
 type expansion struct {
@@ -35,6 +36,9 @@ type expansion struct {
 // of a basic template has no wrapper: it is a catalog whose bundles are only images.
 func (r *Reader) expand(ctx context.Context, at Place, c *config.Catalog) error {
 	x := expansion{Reader: r, at: at, into: c}
+	if err := x.checkType(); err != nil {
+		return x.failed(err)
+	}
 	loose := c.Part("")
 	if loose == nil {
 		return nil
@@ -44,9 +48,9 @@ func (r *Reader) expand(ctx context.Context, at Place, c *config.Catalog) error 
 	for _, o := range others {
 		var err error
 		switch o.Schema {
-		case basicSchema:
+		case config.SchemaBasic:
 			err = x.basic(o.Blob)
-		case semverSchema:
+		case config.SchemaSemver:
 			err = x.semver(ctx, o.Blob)
 		case "olm.template.substitutes":
 			err = errors.New("only basic and semver templates are supported")
@@ -70,6 +74,28 @@ func (r *Reader) expand(ctx context.Context, at Place, c *config.Catalog) error 
 	return nil
 }
 
+// checkType fails unless the file is the template that the Reader expects, if it expects one.
+func (x expansion) checkType() error {
+	if x.Template == "" {
+		return nil
+	}
+	var schemas []string
+	if loose := x.into.Part(""); loose != nil {
+		for _, o := range loose.Others {
+			if kind := templateTypes[o.Schema]; kind != "" && (x.Template == kind || x.Template == AnyTemplate) {
+				return nil
+			}
+			schemas = append(schemas, o.Schema)
+		}
+	}
+	// The older form of a basic template has no schema of its own.
+	if x.Template != templateTypes[config.SchemaSemver] && !x.into.Empty() && !slices.Contains(schemas, config.SchemaSemver) {
+		return nil
+	}
+	return finding.New(finding.CatalogFileInvalid, "", "it is no %s template; its schema is %s", x.Template, finding.List(schemas)).
+		WithRemedy("write `schema: %s` for a basic one, and `schema: %s` for a semver one", config.SchemaBasic, config.SchemaSemver)
+}
+
 func (x expansion) failed(err error) error {
 	cause := finding.From(err, finding.CatalogFileInvalid, "")
 	return finding.New(cause.Code, x.at.Name, "the template cannot be rendered").Because(cause)
@@ -82,6 +108,11 @@ func (x expansion) basic(template json.RawMessage) error {
 	}
 	if err := catalog.Decode(template, &t); err != nil {
 		return err
+	}
+	if t.Entries == nil {
+		var fields map[string]json.RawMessage
+		_ = json.Unmarshal(template, &fields) // It has just been decoded.
+		return fmt.Errorf("it has no list under `entries`; its keys are %s", finding.List(slices.Sorted(maps.Keys(fields))))
 	}
 	var stream []byte
 	for i, entry := range t.Entries {

@@ -10,18 +10,21 @@ import (
 
 // withHops adds to wanted what makes it a channel that opm accepts, and in which
 // each version has a way to the head. It never changes an edge, so upgrades go
-// as the operator's authors tested them.
-func withHops(channel *catalog.Channel, wanted map[string]bool) map[string]bool {
+// as the operator's authors tested them. Where the channel itself is unsound,
+// there may be no such subset.
+func withHops(channel *catalog.Channel, wanted map[string]bool) (kept map[string]bool, sound bool) {
 	c := newChain(channel)
-	kept := maps.Clone(wanted)
+	if kept = c.between(wanted); c.sound(kept) {
+		return kept, true
+	}
+	kept = maps.Clone(wanted)
 	// Each step keeps more, and the first that is enough ends it.
 	for _, widen := range []func(map[string]bool){c.bridge, c.addSkippers, c.addAll} {
-		if c.sound(kept) {
-			break
+		if widen(kept); c.sound(kept) {
+			return kept, true
 		}
-		widen(kept)
 	}
-	return kept
+	return kept, false
 }
 
 // chain is a channel around the line of replaces from its head.
@@ -51,6 +54,21 @@ func newChain(channel *catalog.Channel) *chain {
 		}
 	}
 	return c
+}
+
+// between adds to wanted the replaces that lead from one of them to another, on the line or off it.
+func (c *chain) between(wanted map[string]bool) map[string]bool {
+	kept := maps.Clone(wanted)
+	for name := range wanted {
+		passed := map[string]bool{}
+		for name = c.entries[name].Replaces; c.entries[name] != nil && !wanted[name] && !passed[name]; name = c.entries[name].Replaces {
+			passed[name] = true
+		}
+		if wanted[name] {
+			maps.Copy(kept, passed)
+		}
+	}
+	return kept
 }
 
 // bridge ties each entry to the line, and fills the line between them.
@@ -95,32 +113,53 @@ func (c *chain) addAll(kept map[string]bool) {
 }
 
 func (c *chain) sound(kept map[string]bool) bool {
+	cut := c.cut(kept)
+	if cut == nil || len(outOfReach(cut)) > 0 {
+		return false
+	}
+	return !slices.ContainsFunc(upgrades.Stranded(cut), func(e *catalog.Entry) bool { return c.paths.ReachesHead(e.Bundle) })
+}
+
+// cut returns the channel that kept make, or nil if they have no single head.
+func (c *chain) cut(kept map[string]bool) *catalog.Channel {
 	var b catalog.Builder
 	var edges []catalog.Edge
-	skipped := map[string]bool{}
 	for name := range kept {
 		e := c.entries[name]
 		b.AddBundle(*e.Bundle)
 		edges = append(edges, catalog.Edge{Name: name, Replaces: e.Replaces, Skips: e.Skips, SkipRange: e.SkipRange})
-		for _, other := range e.Skips {
-			skipped[other] = true
-		}
 	}
 	b.AddChannel(c.Head().Bundle.Package, c.Name, edges)
 	index := b.Build()
 	if len(index.Packages) == 0 {
-		return false
+		return nil
 	}
-	cut := index.Packages[0].Channels[0]
-	// For opm the line ends at the first skipped entry, and all beyond must be skipped.
-	reached := map[string]bool{}
-	for name := cut.Head().Bundle.Name; kept[name] && !skipped[name]; name = c.entries[name].Replaces {
-		reached[name] = true
-	}
-	for name := range kept {
-		if !reached[name] && !skipped[name] {
-			return false
+	return index.Packages[0].Channels[0]
+}
+
+// outOfReach returns the entries for which opm refuses a channel. For opm the
+// line ends at the first skipped entry, and all beyond must be skipped.
+func outOfReach(channel *catalog.Channel) []*catalog.Entry {
+	c := newChain(channel)
+	end := slices.IndexFunc(c.line, func(name string) bool { return c.skipper[name] != "" })
+	return slices.DeleteFunc(slices.Clone(channel.Entries), func(e *catalog.Entry) bool {
+		at, onLine := c.position[e.Bundle.Name]
+		return c.skipper[e.Bundle.Name] != "" || onLine && (end < 0 || at < end)
+	})
+}
+
+// obstacles returns the wanted entries that keep the others from being a sound
+// channel, or all of them if it is not down to some.
+func obstacles(channel *catalog.Channel, wanted map[string]bool) []*catalog.Entry {
+	c := newChain(channel)
+	if cut := c.cut(c.between(wanted)); cut != nil {
+		if found := among(outOfReach(cut), wanted); len(found) > 0 {
+			return found
 		}
 	}
-	return !slices.ContainsFunc(upgrades.Stranded(cut), func(e *catalog.Entry) bool { return c.paths.ReachesHead(e.Bundle) })
+	return among(channel.Entries, wanted)
+}
+
+func among(entries []*catalog.Entry, names map[string]bool) []*catalog.Entry {
+	return slices.DeleteFunc(slices.Clone(entries), func(e *catalog.Entry) bool { return !names[e.Bundle.Name] })
 }

@@ -4,6 +4,7 @@ package subset
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -49,6 +50,7 @@ type selection struct {
 // Select returns the selected versions in every channel that has one, the hops
 // between them, and the dependencies of all those as the resolver chooses them.
 // Its Problems are those of the packages that it has, and warnings of its own.
+// It fails if a part of a channel cannot be made valid.
 func Select(ctx context.Context, from *config.Catalog, selectors []Selector) (*config.Catalog, error) {
 	s := &selection{from: from, index: from.Index(), wanted: map[place]map[string]bool{}}
 	for _, selector := range selectors {
@@ -61,7 +63,7 @@ func Select(ctx context.Context, from *config.Catalog, selectors []Selector) (*c
 		index := out.Index()
 		if !s.addDependencies(index, selectors) {
 			s.report(out, index)
-			return out, nil
+			return out, s.checkHops(out, selectors)
 		}
 	}
 	return nil, context.Cause(ctx)
@@ -194,7 +196,7 @@ func (s *selection) cut(p *catalog.Package) *config.Part {
 		if len(wanted) == 0 {
 			continue
 		}
-		names := withHops(p.Channel(o.Value.Name), wanted)
+		names, _ := withHops(p.Channel(o.Value.Name), wanted) // checkHops tells.
 		o.Value.Entries = slices.DeleteFunc(slices.Clone(o.Value.Entries), func(e declcfg.ChannelEntry) bool { return !names[e.Name] })
 		part.Channels = append(part.Channels, o)
 		kept[declcfg.PackageScopedReference{Schema: declcfg.SchemaChannel, Name: o.Value.Name}] = true
@@ -233,6 +235,15 @@ func (s *selection) report(out *config.Catalog, subset *catalog.Catalog) {
 			out.Problems = append(out.Problems, p)
 		}
 	}
+	if loose := s.from.Part(""); loose != nil && len(loose.Others) > 0 {
+		var schemas []string
+		for _, o := range loose.Others {
+			schemas = append(schemas, o.Schema)
+		}
+		slices.Sort(schemas)
+		out.Problems = append(out.Problems, catalog.Problem{Finding: finding.New(finding.CatalogSubsetInexact, "",
+			"the objects of these schemas name no package, and are left out: %s", finding.List(slices.Compact(schemas))).AsWarning()})
+	}
 	catalogs := []resolve.Catalog{upgrades.Offer("subset", 0, subset)}
 	for _, p := range subset.Packages {
 		warnings := upgrades.Unmet(catalogs, p)
@@ -244,4 +255,45 @@ func (s *selection) report(out *config.Catalog, subset *catalog.Catalog) {
 			out.Problems = append(out.Problems, catalog.Problem{Package: p.Name, Finding: f})
 		}
 	}
+}
+
+// checkHops warns where out goes beyond a range, and fails where that did not make it valid.
+func (s *selection) checkHops(out *config.Catalog, selectors []Selector) error {
+	var faults []*finding.Finding
+	for _, part := range out.Parts() {
+		object := "package " + part.Name
+		selected := slices.ContainsFunc(selectors, func(s Selector) bool { return s.Package == part.Name })
+		for _, o := range part.Channels {
+			channel, wanted := s.index.Package(part.Name).Channel(o.Value.Name), s.wanted[place{part.Name, o.Value.Name}]
+			hops, sound := withHops(channel, wanted)
+			maps.DeleteFunc(hops, func(name string, _ bool) bool { return wanted[name] })
+			var warning *finding.Finding
+			switch {
+			case !sound && len(hops) > 0:
+				faults = append(faults, finding.New(finding.CatalogChannelInvalid, object, "opm refuses channel %q, and any part of it that has %s beside the other versions needed",
+					channel.Name, versionsOf(obstacles(channel, wanted))).
+					WithRemedy("choose another range, or take the channel as it is with --package %s", part.Name))
+			case !sound:
+				warning = finding.New(finding.CatalogRefusedByOpm, object, "opm refuses channel %q, here as in the whole catalog", channel.Name)
+			case selected && len(hops) > 0:
+				warning = finding.New(finding.CatalogSubsetInexact, object, "channel %q also keeps %s, outside the range, to stay valid and keep its upgrades",
+					channel.Name, versionsOf(among(channel.Entries, hops)))
+			}
+			if warning != nil {
+				out.Problems = append(out.Problems, catalog.Problem{Package: part.Name, Finding: warning.AsWarning()})
+			}
+		}
+	}
+	if fault := finding.Join(faults); fault != nil {
+		return fault
+	}
+	return nil
+}
+
+func versionsOf(entries []*catalog.Entry) string {
+	all := make([]string, len(entries))
+	for i, e := range entries {
+		all[i] = e.Bundle.Version.String()
+	}
+	return finding.List(all)
 }

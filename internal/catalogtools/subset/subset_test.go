@@ -65,9 +65,9 @@ func TestSelect(t *testing.T) {
 		"vault":                   "vault/stable 3.0.0 2.0.0 1.0.0",
 		"shop@2.0.0":              "bank/stable 3.0.0; shop/stable 2.0.0",
 		"shop@1.0.1":              "shop/stable 1.0.1",
-		"shop@1.x":                "bank/stable 3.0.0 2.0.0 1.0.0; shop/stable 2.0.0 1.0.0 1.0.1; vault/stable 3.0.0",
+		"shop@1.x":                "bank/stable 3.0.0 2.0.0 1.0.0; shop/stable 2.0.0 1.0.0 1.0.1; vault/stable 3.0.0; CatalogSubsetInexact",
 		"shop@3.0.0":              "shop/fast 3.0.0; CatalogDefaultChannelInvalid",
-		"vault@1.0.0 || 3.0.0":    "vault/stable 3.0.0 2.0.0 1.0.0",
+		"vault@1.0.0 || 3.0.0":    "vault/stable 3.0.0 2.0.0 1.0.0; CatalogSubsetInexact",
 		"bank@2.0.0, vault@1.0.0": "bank/stable 2.0.0; vault/stable 1.0.0",
 		"mall":                    "mall/stable 1.0.0; vault/stable 3.0.0; CatalogDependencyUnmet",
 		"left, right":             "left/stable 1.0.0; right/stable 1.0.0; vault/stable 3.0.0 2.0.0 1.0.0",
@@ -83,6 +83,27 @@ func TestSelect(t *testing.T) {
 		if err == nil && outline(out) != want {
 			t.Errorf("%s:\n got %s\nwant %s", selectors, outline(out), want)
 		}
+	}
+}
+
+func TestSubsetsOfAChannelThatOpmRefuses(t *testing.T) {
+	from := configtest.Read(t, configtest.Package("p",
+		"stable: 1.0.0; 2.0.0 replaces=1.0.0; 3.0.0 replaces=2.0.0; 4.0.0 replaces=3.0.0; 5.0.0 replaces=4.0.0 skips=2.0.0; 6.0.0 skips=5.0.0"))
+	if _, err := cut(t, from, "p@<6.0.0"); err == nil || !strings.Contains(err.Error(), "any part of it that has 1.0.0 beside") {
+		t.Errorf("got %v", err)
+	}
+	if out, err := cut(t, from, "p@3.0.0 || 5.0.0"); err != nil || !strings.HasPrefix(outline(out), "p/stable 5.0.0 4.0.0 3.0.0;") {
+		t.Errorf("got %s, %v", outline(out), err)
+	}
+	if out, err := Select(t.Context(), from, []Selector{{Package: "p"}}); err != nil || !strings.Contains(outline(out), "CatalogRefusedByOpm") {
+		t.Errorf("got %s, %v", outline(out), err)
+	}
+}
+
+func TestObjectsOfNoPackageAreNamed(t *testing.T) {
+	out, err := cut(t, configtest.Read(t, configtest.Package("p", "stable: 1.0.0"), `{"schema":"acme.note"}`), "p")
+	if err != nil || len(out.Problems) != 1 || !strings.Contains(out.Problems[0].Finding.Message, "left out: acme.note") {
+		t.Errorf("got %v, %v", out, err)
 	}
 }
 

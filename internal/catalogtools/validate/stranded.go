@@ -3,6 +3,8 @@ package validate
 import (
 	"slices"
 
+	"github.com/operator-framework/operator-registry/alpha/declcfg"
+
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/catalogtools/config"
 	"github.com/davit/davit/internal/catalogtools/upgrades"
@@ -37,6 +39,11 @@ func strandedReleases(old, index *catalog.Catalog, c *config.Catalog) []*finding
 			continue
 		}
 		for _, before := range was.Channels {
+			declared := slices.ContainsFunc(c.Part(p.Name).Channels, func(o config.Object[declcfg.Channel]) bool { return o.Value.Name == before.Name })
+			unread := slices.ContainsFunc(c.Problems, func(o catalog.Problem) bool { return o.Package == p.Name && o.Channel == before.Name })
+			if p.Channel(before.Name) == nil && (declared || unread) {
+				continue // So has a broken channel.
+			}
 			if f := strandedIn(before, p.Channel(before.Name)); f != nil {
 				f.Object = object
 				found = append(found, f)

@@ -19,8 +19,8 @@ import (
 
 // Options are the catalogs to compare with.
 type Options struct {
-	// Against is the catalog as it was last released, or nil.
-	Against *catalog.Catalog
+	// Against are releases of the catalog.
+	Against []*catalog.Catalog
 	// With may meet dependencies too.
 	With []*catalog.Catalog
 }
@@ -33,8 +33,8 @@ func Catalog(ctx context.Context, c *config.Catalog, o Options) ([]*finding.Find
 	if err != nil {
 		return nil, err
 	}
-	if o.Against != nil {
-		found = append(found, strandedReleases(o.Against, index, c)...)
+	for _, old := range o.Against {
+		found = append(found, without(strandedReleases(old, index, c), found)...)
 	}
 	catalogs := []resolve.Catalog{upgrades.Offer("catalog", 0, index)}
 	for i, other := range o.With {
@@ -47,6 +47,15 @@ func Catalog(ctx context.Context, c *config.Catalog, o Options) ([]*finding.Find
 		found = slices.Concat(found, strandedVersions(p), upgrades.Unmet(catalogs, p))
 	}
 	return append(finding.Blocking(found), slices.DeleteFunc(found, func(f *finding.Finding) bool { return !f.Warning })...), nil
+}
+
+// without leaves out the findings that say the same as a known one.
+func without(found, known []*finding.Finding) []*finding.Finding {
+	said := map[string]bool{}
+	for _, f := range known {
+		said[f.Summary()] = true
+	}
+	return slices.DeleteFunc(found, func(f *finding.Finding) bool { return said[f.Summary()] })
 }
 
 // Form applies opm's rules, under which one fault fails the whole catalog. So

@@ -5,10 +5,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/catalogtools/config"
 	"github.com/davit/davit/internal/catalogtools/configtest"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/fixture"
 )
 
 func shop(channels ...string) string { return configtest.Package("shop", channels...) }
@@ -108,7 +111,7 @@ func TestWhatOpmPassesIsAWarning(t *testing.T) {
 }
 
 func TestAgainst(t *testing.T) {
-	old := Options{Against: configtest.Read(t, shop("stable: 1.0.0; 2.0.0 replaces=1.0.0", "beta: 2.0.0")).Index()}
+	old := Options{Against: []*catalog.Catalog{configtest.Read(t, shop("stable: 1.0.0; 2.0.0 replaces=1.0.0", "beta: 2.0.0")).Index()}}
 	for _, c := range [][2]string{
 		{shop("stable: 1.0.0; 2.0.0 replaces=1.0.0; 3.0.0 replaces=2.0.0", "beta: 2.0.0"), ""},
 		{shop("stable: 2.0.0 replaces=1.0.0", "beta: 3.0.0 range=<3.0.0"), ""},
@@ -123,12 +126,43 @@ func TestAgainst(t *testing.T) {
 	}
 }
 
+func TestABrokenChannelIsNotGone(t *testing.T) {
+	old := Options{Against: []*catalog.Catalog{configtest.Read(t, shop("stable: 1.0.0", "beta: 1.0.0")).Index()}}
+	if report, failed := judge(t, shop("stable: 1.0.0; 2.0.0 replaces=1.0.0", "beta: 1.0.0; 2.0.0"), old); !failed || strings.Contains(report, "is gone") {
+		t.Errorf("got:\n%s", report)
+	}
+}
+
+func TestAddWarns(t *testing.T) {
+	skipping := func(csv *v1alpha1.ClusterServiceVersion) { csv.Spec.Skips = []string{"shop.v2.0.0"} }
+	for want, o := range map[string]fixture.Operator{
+		"":                              {Version: "3.0.0"},
+		"stranded bundles: shop.v1.0.0": {Version: "3.0.0", Replaces: "2.0.0", EditCSV: skipping},
+		"which downgrades shop.v2.0.0":  {Version: "1.5.0", Replaces: "2.0.0"},
+		`names "v3" as the default`:     {Version: "3.0.0", Channels: "v3"},
+	} {
+		o.Package = "shop"
+		b := configtest.Bundle(t, o)
+		b.Summary.DefaultChannel = b.Summary.Channels[0]
+		// What was wrong before is not its doing.
+		c := configtest.Read(t, shop("stable: 1.0.0; 2.0.0 replaces=1.0.0", "old: 0.1.0; 0.2.0 skips=0.1.0; 0.3.0 skips=0.2.0"))
+		err := Add(t.Context(), c, []*config.Bundle{b}, config.Placement{})
+		report := ""
+		for _, p := range c.Problems {
+			report += p.Finding.Message
+		}
+		if err != nil || !strings.Contains(report, want) || (report == "") != (want == "") {
+			t.Errorf("want %q, got %q, %v", want, report, err)
+		}
+	}
+}
+
 func TestRealCatalogsPass(t *testing.T) {
 	c, err := config.ReadDir(t.Context(), configtest.Corpus(t))
 	if err != nil {
 		t.Fatal(err)
 	}
-	found, err := Catalog(t.Context(), c, Options{Against: c.Index()})
+	found, err := Catalog(t.Context(), c, Options{Against: []*catalog.Catalog{c.Index()}})
 	if faults := finding.Blocking(found); err != nil || len(faults) > 0 {
 		t.Fatal(err, faults)
 	}

@@ -22,8 +22,9 @@ type cleanupRequest struct {
 // cleaned is what cleanup prints.
 type cleaned struct {
 	removal
-	Catalogs      []string `json:"catalogs,omitempty"`
-	OperatorGroup string   `json:"operatorGroup,omitempty"`
+	Catalogs      []string  `json:"catalogs,omitempty"`
+	KeptCatalogs  []staying `json:"keptCatalogs,omitempty"`
+	OperatorGroup string    `json:"operatorGroup,omitempty"`
 }
 
 func (a *app) cleanupCommand() *cobra.Command {
@@ -68,7 +69,7 @@ func (a *app) cleanup(ctx context.Context, pkg string, r cleanupRequest) error {
 	if err != nil {
 		return err
 	}
-	if out.Catalogs, err = a.removeTrialCatalogs(ctx, pkg, subs); err != nil {
+	if out.Catalogs, out.KeptCatalogs, err = a.removeTrialCatalogs(ctx, pkg, subs); err != nil {
 		return err
 	}
 	found := len(out.Operators)+len(out.Catalogs) > 0
@@ -92,7 +93,10 @@ func (a *app) cleanupOperators(ctx context.Context, pkg string, r uninstallReque
 	}
 	pkgs := []string{pkg}
 	_, installs, err := a.withRequired(ctx, a.namespace, pkgs)
-	if err != nil || len(installs[pkg].CSVs)+len(subscriptionsTo(pkg, subs)) == 0 {
+	if err == nil {
+		err = a.addLeftCRDs(ctx, a.namespace, pkg, installs[pkg])
+	}
+	if err != nil || len(installs[pkg].CSVs)+len(installs[pkg].Parts)+len(subscriptionsTo(pkg, subs)) == 0 {
 		return err
 	}
 	c := census{a.namespace, subs, installs}
@@ -144,6 +148,9 @@ func (c *cleaned) describe(p *page) {
 		for _, s := range d.Stays {
 			p.line("Kept %s%s: %s.", ref(s.Object), d.holding(s.Object), s.Reason)
 		}
+	}
+	for _, s := range c.KeptCatalogs {
+		p.line("Kept %s: %s.", ref(s.Object), s.Reason)
 	}
 	for _, pkg := range c.Unneeded {
 		p.line("Kept the dependency %s: `davit cleanup %s -n %s` removes it.", pkg, pkg, c.Namespace)

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
 	"github.com/davit/davit/internal/cli/kube"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/source/upload"
@@ -39,8 +40,7 @@ func (r *trialRun) checkCatalogUsers(ctx context.Context) error {
 	if len(others) == 0 {
 		return err
 	}
-	users := collect(others, func(s *subscription) string { return finding.Ref(v1alpha1.SubscriptionKind, s.Namespace, s.Name) })
-	return refusal("catalog %s also serves %s; nothing was changed", r.catalog(), finding.List(users)).
+	return refusal("catalog %s also serves %s; nothing was changed", r.catalog(), subscriptionList(others)).
 		WithRemedy("give each another with `davit upgrade PACKAGE -n NAMESPACE --catalog NAME`")
 }
 
@@ -98,24 +98,33 @@ func (r *trialRun) load(ctx context.Context, want *v1alpha1.CatalogSource, chunk
 	return r.awaitCatalog(ctx, source)
 }
 
-// removeTrialCatalogs deletes those that were made for pkg and that none of subs uses. It returns their names.
-func (a *app) removeTrialCatalogs(ctx context.Context, pkg string, subs []*subscription) (removed []string, _ error) {
+// removeTrialCatalogs deletes those that were made for pkg, and keeps those that one of subs uses.
+func (a *app) removeTrialCatalogs(ctx context.Context, pkg string, subs []*subscription) (removed []string, kept []staying, _ error) {
 	for _, name := range []string{trial.CatalogName(pkg), trial.IndexName(pkg)} {
 		source, err := a.client.CatalogSources.Find(ctx, a.namespace, name)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
+		}
+		if source == nil || !trial.Made(source, pkg) {
+			continue
 		}
 		key := types.NamespacedName{Namespace: a.namespace, Name: name}
-		if source == nil || !trial.Made(source, pkg) || slices.ContainsFunc(subs, func(s *subscription) bool { return sourceOf(s) == key }) {
+		if users := slices.DeleteFunc(slices.Clone(subs), func(s *subscription) bool { return sourceOf(s) != key }); len(users) > 0 {
+			object := catalogs.Object{Group: v1alpha1.GroupName, Version: v1alpha1.GroupVersion, Kind: v1alpha1.CatalogSourceKind, Namespace: a.namespace, Name: name}
+			kept = append(kept, staying{object, "it serves " + subscriptionList(users)})
 			continue
 		}
 		// The garbage collector takes its uploaded ConfigMaps.
 		if err := ignoreMissing(a.client.CatalogSources.Delete(ctx, source)); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		removed = append(removed, name)
 	}
-	return removed, nil
+	return removed, kept, nil
+}
+
+func subscriptionList(subs []*subscription) string {
+	return finding.List(collect(subs, func(s *subscription) string { return finding.Ref(v1alpha1.SubscriptionKind, s.Namespace, s.Name) }))
 }
 
 // possibleUsers lists the Subscriptions that may use a catalog of a.namespace. The global one serves all.

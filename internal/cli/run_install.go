@@ -166,7 +166,7 @@ func (r *trialRun) undo(ctx context.Context, group *operatorsv1.OperatorGroup) {
 	defer cancel()
 	subs, err := r.possibleUsers(ctx)
 	if err == nil {
-		_, err = r.removeTrialCatalogs(ctx, r.bundle.Package, subs)
+		_, _, err = r.removeTrialCatalogs(ctx, r.bundle.Package, subs)
 	}
 	if err == nil && group != nil && !anyIn(subs, r.namespace) {
 		err = ignoreMissing(r.client.OperatorGroups.Delete(ctx, group))

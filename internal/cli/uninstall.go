@@ -73,6 +73,9 @@ func (a *app) uninstall(ctx context.Context, pkgs []string, r uninstallRequest) 
 			return refusal("%s is not installed in namespace %s; subscribed packages: %s", pkg, namespace, nearest(pkg, packagesOf(subs))).
 				WithRemedy("see what is installed with `davit list -A`")
 		}
+		if err := a.addLeftCRDs(ctx, namespace, pkg, installs[pkg]); err != nil {
+			return err
+		}
 	}
 	c := census{namespace, subs, installs}
 	unneeded := c.unneeded(pkgs)

@@ -5,14 +5,18 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
 	"github.com/davit/davit/internal/cli/kube"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/render"
 )
 
 const crdKind = "CustomResourceDefinition"
@@ -76,7 +80,43 @@ func (a *app) departureOf(ctx context.Context, c census, pkg string, r uninstall
 		d.CustomResources = append(d.CustomResources, found)
 	}
 	d.sort(install.Parts, r)
+	if len(install.CSVs) > 0 && (len(d.subs) == 0 || statusOf(d.subs[0]).ready) {
+		return d, nil
+	}
 	return d, d.checkFinalizers()
+}
+
+// addLeftCRDs gives an install whose CSV is gone the CRDs that still have its label.
+func (a *app) addLeftCRDs(ctx context.Context, namespace, pkg string, install *catalogs.InstallStatus) error {
+	label := render.ComponentLabel(pkg, namespace)
+	if len(install.CSVs) > 0 || len(validation.IsQualifiedName(label)) > 0 {
+		return nil
+	}
+	object := catalogs.Object{Group: apiextensionsv1.GroupName, Version: apiextensionsv1.SchemeGroupVersion.Version, Kind: crdKind}
+	crds, err := kube.Holding[metadata](a.client, object).ListMetadata(ctx, kube.Query{Labels: label})
+	if apierrors.IsForbidden(err) {
+		a.say("warning: you may not list CRDs, so any that %s has left stay", pkg)
+		return nil
+	} else if err != nil || len(crds) == 0 {
+		return err
+	}
+	csvs, err := a.client.CSVs.List(ctx, kube.Query{Labels: "!" + v1alpha1.CopiedLabelKey})
+	if err != nil {
+		return refusal("it cannot be told who else uses the CRDs that %s has left; nothing was changed", pkg).Because(finding.From(err, "", ""))
+	}
+	used := map[string]bool{}
+	for _, csv := range csvs {
+		for _, crd := range slices.Concat(csv.Spec.CRDs.Owned, csv.Spec.CRDs.Required) {
+			used[crd.Name] = true
+		}
+	}
+	for _, crd := range crds {
+		object.Name = crd.Name
+		// Another label may be that of an operator which is between two CSVs.
+		shared := used[crd.Name] || len(render.ComponentLabels(crd)) > 1
+		install.Parts = append(install.Parts, catalogs.Part{Object: object, Lasting: true, Shared: shared})
+	}
+	return nil
 }
 
 // resourcesOf finds the objects of a CRD, and which of them are to go.
@@ -132,11 +172,8 @@ func (d *departure) sort(parts []catalogs.Part, r uninstallRequest) {
 	}
 }
 
-// checkFinalizers fails if custom resources would wait for an operator that does not run.
+// checkFinalizers fails if custom resources would wait for the operator, which does not run.
 func (d *departure) checkFinalizers() error {
-	if len(d.subs) == 0 || statusOf(d.subs[0]).ready {
-		return nil
-	}
 	for _, c := range d.CustomResources {
 		if i := slices.IndexFunc(c.doomed, func(o *metadata) bool { return len(o.Finalizers) > 0 }); i >= 0 {
 			return refusal("%s does not run, so it cannot clean up after its custom resources; nothing was changed", d.Package).Because(c.held(c.doomed[i]))
@@ -147,7 +184,7 @@ func (d *departure) checkFinalizers() error {
 
 func (c *resources) held(o *metadata) *finding.Finding {
 	return finding.New("", finding.Ref(c.client.Type().Kind, o.Namespace, o.Name), "has the finalizers %s", finding.List(o.Finalizers)).
-		WithRemedy("get the operator to run, or clean up by hand and remove the finalizers; then uninstall again")
+		WithRemedy("get the operator to run, or clean up by hand and remove the finalizers; then run this command again")
 }
 
 func (r *removal) describe(line lineWriter, verb string) {

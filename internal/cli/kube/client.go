@@ -61,7 +61,15 @@ type CSV struct {
 
 	Spec struct {
 		Version string `json:"version"`
+		CRDs    struct {
+			Owned    []named `json:"owned"`
+			Required []named `json:"required"`
+		} `json:"customresourcedefinitions"`
 	} `json:"spec"`
+}
+
+type named struct {
+	Name string `json:"name"`
 }
 
 // New returns a client. It makes no request.

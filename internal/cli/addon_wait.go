@@ -123,7 +123,7 @@ func (a *app) followAddons(ctx context.Context, grace time.Duration, goals ...*a
 				Because(refusal("%s", cmp.Or(g.progress, "davit-manager has not read it"))).WithRemedy("see `davit explain addon/%s`; the manager carries on", g.from.Name))
 		}
 	}
-	switch causes := append(failures, late...); {
+	switch causes := slices.Concat(failures, late); {
 	case len(causes) == 1:
 		return causes[0]
 	case len(causes) > 1:

@@ -15,6 +15,7 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -159,9 +160,10 @@ func testSettled(t *testing.T, w *world) {
 }
 
 func testFewWrites(t *testing.T, w *world) {
-	// OLM's API asks for 26 objects, labels and Events here, and for a status on each of
-	// four. davit adds the stored bundle and the record. A slow machine shows more progress.
-	const objects, statuses = 28, 12
+	// OLM's API asks for 21 objects and labels here, and davit adds the stored bundle and
+	// the record. Progress takes 5 Events and 7 statuses. A slow machine shows more of
+	// it, and may have to repeat a write that met a conflict.
+	const objects, progress = 23 + 2, 12 + 8
 	o := fixture.Operator{Package: "counted", Version: "1.0.0"}
 	n := w.Tenant(t, o)
 	// The group's own writes are not the install's.
@@ -169,12 +171,15 @@ func testFewWrites(t *testing.T, w *world) {
 	rig.Await(n, n.Name, func(ns *corev1.Namespace) bool {
 		return metav1.HasLabel(ns.ObjectMeta, "olm.operatorgroup.uid/"+string(group.UID))
 	})
+	awaitRolesOfGroup(n, func(rbacv1.ClusterRole) bool { return true })
 	mark := w.Writes.Mark()
 	n.Subscribe("counted")
 	awaitIndex(n, n.AwaitLatest("counted", o.Name()))
 	writes := w.Writes.Since(mark)
-	others := slices.DeleteFunc(slices.Clone(writes), func(line string) bool { return strings.HasSuffix(line, "/status") })
-	if len(others) > objects || len(writes)-len(others) > statuses || len(writes) == 0 {
+	others := slices.DeleteFunc(slices.Clone(writes), func(line string) bool {
+		return strings.HasSuffix(line, "/status") || strings.Contains(line, "/events")
+	})
+	if len(others) > objects || len(writes)-len(others) > progress || len(writes) == 0 {
 		t.Errorf("%d writes:\n%s", len(writes), strings.Join(writes, "\n"))
 	}
 }

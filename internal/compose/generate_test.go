@@ -115,7 +115,7 @@ func TestGenerateRefuses(t *testing.T) {
 		{"a webhook without its Service", sample(t, "kustomize.yaml", "  name: fleet-webhook-service\n  namespace: fleet-system\nspec", "  name: other\n  namespace: fleet-system\nspec"), "mship.example.com .* has no Deployment: its Service fleet-webhook-service is not among"},
 		{"a Service that selects nothing", sample(t, "kustomize.yaml", "9443\n  selector:\n    control-plane: fleet", "9443\n  selector:\n    control-plane: other"), "selects are none"},
 		{"a port that is not there", sample(t, "kustomize.yaml", "port: 443", "port: 444"), "has no port 443"},
-		{"a webhook for every group", sample(t, "kustomize.yaml", "  name: vship.example.com", "  name: vship.example.com\n  rules: [{apiGroups: ['*']}]"), `vship.example.com intercepts the group \*`},
+		{"a webhook for every group", sample(t, "kustomize.yaml", "    - fleet.example.com\n", "    - '*'\n"), `vship.example.com intercepts the group \*`},
 		{"an APIService without kinds", sample(t, "kustomize.yaml") + "---\n" + apiService, "does not say which kinds it serves"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -281,7 +281,7 @@ func BenchmarkGenerate(b *testing.B) {
 func TestManifestsReplaceTheGrantsOfTheBaseListByList(t *testing.T) {
 	base := `{kind: ClusterServiceVersion, metadata: {name: a}, spec: {install: {spec: {
 	  permissions: [{serviceAccountName: beacon, rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]}],
-	  clusterPermissions: [{serviceAccountName: beacon, rules: [{apiGroups: [""], resources: [nodes], verbs: [get]}, {apiGroups: [""], resources: [secrets], verbs: [get]}]}]}}}}`
+	  clusterPermissions: [{serviceAccountName: beacon, rules: [{apiGroups: [""], resources: [nodes], verbs: [list]}, {apiGroups: [""], resources: [secrets], verbs: [get]}]}]}}}}`
 	op, findings := succeeds(t)(Generate(stream(t, sample(t, "helm.yaml"), strings.ReplaceAll(base, "\t", "")), someRelease))
 	equal(t, "permissions", rulesOf(op.strategy().Permissions), []string{"beacon:pods"})
 	equal(t, "cluster permissions", rulesOf(op.strategy().ClusterPermissions), []string{"beacon:nodes"})

@@ -181,6 +181,24 @@ func TestKind07_DependencyTakesTheStrictestApproval(t *testing.T) {
 	n.AwaitLatest(dependency, db[1].Name())
 }
 
+func TestKind07_OfferedUpgradeIsNotBlamedForASlowDependency(t *testing.T) {
+	t.Parallel()
+	takes := func(seconds int32) func(*csv) {
+		return func(c *csv) { c.Spec.InstallStrategy.StrategySpec.DeploymentSpecs[0].Spec.MinReadySeconds = seconds }
+	}
+	db := fixture.Operator{Package: "slow-db", Version: "1.0.0", EditCSV: takes(500)}
+	app := fixture.Chain("quick-app", "1.0.0", "1.1.0")
+	app[0].Requires = map[string]string{db.Package: ">=1.0.0"}
+	n := shared.Tenant(t, append(app, db)...)
+	n.Subscribe("quick-app", rig.Manual, rig.Starting(app[0].Name()))
+	n.Approve(n.AwaitOffer("quick-app", app[0].Name()))
+	ready := n.AwaitCondition("quick-app", davit.ConditionUpgradeHeld, davit.ReasonRequiresApproval, app[1].Name()).Status.GetCondition(davit.ConditionReady)
+	rig.Want(n, "Ready", ready.Reason+": "+ready.Message, "Installing: waiting for the pods of "+db.Name())
+
+	rig.Edit(n, db.Name(), takes(0))
+	n.AwaitCondition("quick-app", davit.ConditionReady, davit.ReasonRunning, app[0].Name())
+}
+
 func TestKind08_StalePlanIsSuperseded(t *testing.T) {
 	t.Parallel()
 	v := fixture.Chain("outdated", "1.0.0", "2.0.0")

@@ -111,14 +111,15 @@ func (r *report) ready(blocked *finding.Finding) condition {
 	not := func(reason, message string) condition {
 		return condition{Type: davit.ConditionReady, Status: corev1.ConditionFalse, Reason: reason, Message: message}
 	}
+	offered := r.Plan != nil && r.Plan.State() == plan.Waiting
 	switch {
 	case r.running():
 		return holds(davit.ConditionReady, davit.ReasonRunning, r.Operator.CSV.Name+" is running")
 	case blocked != nil && !r.comingUp():
 		return not(davit.ReasonBlocked, blocked.Error())
-	case r.Plan != nil && r.Plan.State() == plan.Waiting:
+	case offered && r.Operator == nil: // An installed version gets ready without the upgrade.
 		return not(davit.ReasonRequiresApproval, r.approvalMessage())
-	case r.Plan != nil:
+	case r.Plan != nil && !offered:
 		return not(davit.ReasonInstalling, r.planMessage())
 	case r.starting != nil:
 		return not(davit.ReasonInstalling, "waiting for the pods of "+r.starting.Name)

@@ -49,13 +49,14 @@ test: SHORT := -short
 test: ## Run the tests of both modules, but for a few long ones
 test-all: ## Run the long ones too
 
-# With less garbage collection, the sandboxes need a fifth less time.
+# With less garbage collection, the sandboxes need a fifth less time. The longest
+# package is named first, or it would run alone at the end.
 test test-all: export GOGC := 400
 test test-all: build
 	@echo "==> Testing the packages that need no cluster"
 	@go test -vet=off $(SHORT) $(call packages,-v)
 	@echo "==> Testing on sandboxes, which takes minutes"
-	@$(GO_TEST) -timeout 30m $(SHORT) $(call packages,)
+	@$(GO_TEST) -timeout 30m $(SHORT) ./test/failures $(call packages,)
 	@echo "==> Testing the sandbox"
 	cd sandbox && $(GO_TEST) $(SHORT) ./...
 

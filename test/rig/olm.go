@@ -1,14 +1,17 @@
 package rig
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/sandbox/sandboxtest"
 )
 
 // Is reports whether a condition is True in a status that describes the present spec.
@@ -26,17 +29,23 @@ func (n *Namespace) AwaitLatest(name, csv string) *v1alpha1.Subscription {
 }
 
 // AwaitCondition returns a Subscription once a condition is True for that
-// reason, and then requires its message to have every fragment.
+// reason, with every fragment in its message.
 func (n *Namespace) AwaitCondition(name string, condition v1alpha1.SubscriptionConditionType, reason string, fragments ...string) *v1alpha1.Subscription {
 	n.Helper()
-	sub := Await(n, name, func(sub *v1alpha1.Subscription) bool {
-		return Is(sub, condition) && sub.Status.GetCondition(condition).Reason == reason
-	})
-	for _, fragment := range fragments {
-		if message := sub.Status.GetCondition(condition).Message; !strings.Contains(message, fragment) {
-			n.Errorf("%s of %s lacks %q: %s", condition, name, fragment, message)
+	var sub *v1alpha1.Subscription
+	// An earlier cause may have the same reason, such as a catalog that the manager has yet to see.
+	sandboxtest.Eventually(n.TB, fmt.Sprintf("%s of %s for the reason %s, saying %q", condition, name, reason, fragments), func() error {
+		sub = &v1alpha1.Subscription{}
+		if err := n.Client.Get(n.Context(), client.ObjectKey{Namespace: n.Name, Name: name}, sub); err != nil {
+			return unmet{n, err.Error()}
 		}
-	}
+		c := sub.Status.GetCondition(condition)
+		lacks := func(fragment string) bool { return !strings.Contains(c.Message, fragment) }
+		if !Is(sub, condition) || c.Reason != reason || slices.ContainsFunc(fragments, lacks) {
+			return unmet{n, fmt.Sprintf("it is %s, %s: %s", c.Status, c.Reason, c.Message)}
+		}
+		return nil
+	})
 	return sub
 }
 

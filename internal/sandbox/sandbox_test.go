@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/davit/davit/internal/fixture"
 	"github.com/davit/davit/internal/sandbox"
 	"github.com/davit/davit/internal/sandbox/protocol"
 	"github.com/davit/davit/internal/sandbox/sandboxtest"
@@ -86,6 +87,7 @@ func TestLifecycle(t *testing.T) {
 }
 
 func TestManagerIsSupervised(t *testing.T) {
+	fixture.Long(t)
 	t.Parallel()
 	opts := options(t)
 	dir := protocol.Dir(opts.Dir)

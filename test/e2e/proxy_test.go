@@ -20,6 +20,7 @@ import (
 )
 
 func TestClusterProxy(t *testing.T) {
+	fixture.Long(t)
 	t.Parallel()
 	o := fixture.Operator{Package: "proxied", Version: "1.0.0"}
 	n := ownWorld(t, nil).Tenant(t, o)

@@ -105,6 +105,7 @@ func TestKind18_MigrationLosesNoField(t *testing.T) {
 }
 
 func TestKind18_MigrationIsDisturbed(t *testing.T) {
+	fixture.Long(t)
 	t.Parallel()
 	w := host.OwnWorld(t)
 	v := fixture.Chain("disturbed", "1.0.0", "2.0.0")

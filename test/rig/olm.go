@@ -1,17 +1,14 @@
 package rig
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	davit "github.com/davit/davit/api/v1alpha1"
 	"github.com/davit/davit/internal/finding"
-	"github.com/davit/davit/internal/sandbox/sandboxtest"
 )
 
 // Is reports whether a condition is True in a status that describes the present spec.
@@ -32,21 +29,12 @@ func (n *Namespace) AwaitLatest(name, csv string) *v1alpha1.Subscription {
 // reason, with every fragment in its message.
 func (n *Namespace) AwaitCondition(name string, condition v1alpha1.SubscriptionConditionType, reason string, fragments ...string) *v1alpha1.Subscription {
 	n.Helper()
-	var sub *v1alpha1.Subscription
-	// An earlier cause may have the same reason, such as a catalog that the manager has yet to see.
-	sandboxtest.Eventually(n.TB, fmt.Sprintf("%s of %s for the reason %s, saying %q", condition, name, reason, fragments), func() error {
-		sub = &v1alpha1.Subscription{}
-		if err := n.Client.Get(n.Context(), client.ObjectKey{Namespace: n.Name, Name: name}, sub); err != nil {
-			return unmet{n, err.Error()}
-		}
+	return Await(n, name, func(sub *v1alpha1.Subscription) bool {
 		c := sub.Status.GetCondition(condition)
+		// An earlier cause may have the same reason, such as a catalog that the manager has yet to see.
 		lacks := func(fragment string) bool { return !strings.Contains(c.Message, fragment) }
-		if !Is(sub, condition) || c.Reason != reason || slices.ContainsFunc(fragments, lacks) {
-			return unmet{n, fmt.Sprintf("it is %s, %s: %s", c.Status, c.Reason, c.Message)}
-		}
-		return nil
+		return Is(sub, condition) && c.Reason == reason && !slices.ContainsFunc(fragments, lacks)
 	})
-	return sub
 }
 
 // AwaitBlocked is AwaitCondition for Blocked.

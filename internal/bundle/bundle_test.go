@@ -242,6 +242,7 @@ func TestFaultsNameTheFileAndTheCause(t *testing.T) {
 		"manifests/csv.yaml: spec.version 1.2 is not":                                               replace(csvPath, "version: 1.2.0", "version: 1.2"),
 		"manifests/csv.yaml: has no spec.version":                                                   replace(csvPath, "  version: 1.2.0\n", ""),
 		"manifests/csv.yaml: annotation olm.properties: is not a list":                              annotate("olm.properties: '[{'"),
+		"manifests/csv.yaml: annotation olm.properties: entry 1 (a): a value is nested deeper":      annotate(`olm.properties: '[{"type": "a", "value": ` + strings.Repeat("[", 300) + strings.Repeat("]", 300) + "}]'"),
 		"manifests/csv.yaml: is not a valid ClusterServiceVersion: unexpected string in spec.skips": replace(csvPath, "\nspec:\n", "\nspec:\n  skips: one\n"),
 		"manifests/x.yaml: ClusterServiceVersion other is the second":                               put("manifests/x.yaml", "kind: ClusterServiceVersion\nmetadata: {name: other}"),
 		"manifests/x.yaml: invalid YAML: line 2":                                                    put("manifests/x.yaml", "a: 1\n b: 2"),

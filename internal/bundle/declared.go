@@ -1,7 +1,6 @@
 package bundle
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -27,7 +26,7 @@ func decodeList(list json.RawMessage, convert func(catalog.Property) (catalog.Pr
 		if entry.Type == "" || entry.Value == nil {
 			return nil, fmt.Errorf("entry %d needs a type and a value", i+1)
 		}
-		value, err := canonical(entry.Value)
+		value, err := manifest.Canonical(entry.Value)
 		if err == nil {
 			properties[i], err = convert(catalog.Property{Type: entry.Type, Value: value})
 		}
@@ -36,17 +35,6 @@ func decodeList(list json.RawMessage, convert func(catalog.Property) (catalog.Pr
 		}
 	}
 	return properties, nil
-}
-
-// canonical sorts keys and keeps numbers as they are written.
-func canonical(raw json.RawMessage) (json.RawMessage, error) {
-	decoder := json.NewDecoder(bytes.NewReader(raw))
-	decoder.UseNumber()
-	var value any
-	if err := decoder.Decode(&value); err != nil {
-		return nil, err
-	}
-	return manifest.Encode(value)
 }
 
 // toRequirement turns a dependency into the property that demands it.

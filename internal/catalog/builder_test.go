@@ -140,6 +140,7 @@ func TestBrokenBundleLeavesAGapAndNoNewEdge(t *testing.T) {
 		`says "po" at "2.0.0"`:         {property(catalog.PropertyPackage, `{"packageName":"po","version":"2.0.0"}`)},
 		"version is a number":          {property(catalog.PropertyGVKRequired, `{"kind":"A","version":1}`)},
 		"is not JSON":                  {property("custom", `{} x`)},
+		"limit of 256 levels":          {property("custom", strings.Repeat("[", 300)+strings.Repeat("]", 300))},
 		"has no type":                  {property("", `{}`)},
 	} {
 		t.Run(cause, func(t *testing.T) {

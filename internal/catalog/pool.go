@@ -3,12 +3,13 @@ package catalog
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/blang/semver/v4"
+
+	"github.com/davit/davit/internal/manifest"
 )
 
 // pool holds one copy of each string, property and range. The versions of an
@@ -81,22 +82,9 @@ func (p *pool) property(in Property) (Property, error) {
 // canonical makes a value compact and sorts its keys, so that it has the same
 // bytes however it was saved. No value at all is null, as olm.deprecated may be.
 func canonical(raw json.RawMessage) (json.RawMessage, error) {
-	var value any
-	if len(raw) > 0 {
-		if !json.Valid(raw) {
-			return nil, errors.New("its value is not JSON")
-		}
-		decoder := json.NewDecoder(bytes.NewReader(raw))
-		decoder.UseNumber()
-		if err := decoder.Decode(&value); err != nil {
-			return nil, err
-		}
+	if len(raw) == 0 {
+		return json.RawMessage("null"), nil
 	}
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return nil, err
-	}
-	return slices.Clip(bytes.Clone(bytes.TrimSpace(out.Bytes()))), nil
+	value, err := manifest.Canonical(raw)
+	return slices.Clip(bytes.Clone(value)), err
 }

@@ -140,6 +140,7 @@ func TestGenerateWarns(t *testing.T) {
 		{sample(t, "helm.yaml", "serviceAccountName: beacon", "serviceAccountName: other"), "runs as the account other, which no manifest creates"},
 		{sample(t, "kustomize.yaml", "  name: vship.example.com", "  name: vship.example.com\n  namespaceSelector: {matchLabels: {a: b}}"), "vship.example.com .* loses its namespaceSelector"},
 		{sample(t, "kustomize.yaml", "vship", "mship"), "renamed to validating.mship.example.com"},
+		{sample(t, "helm.yaml") + "---\n" + strings.Repeat("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n", 2), `in.yaml: only the later value is kept: .* "---" missing`},
 		{sample(t, "helm.yaml") + "---\n{kind: ClusterServiceVersion, metadata: {name: a}, spec: {displayNme: A}}", `a CSV has no field "spec.displayNme"`},
 	} {
 		_, findings := succeeds(t)(Generate(stream(t, c.input), someRelease))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/davit/davit/internal/bundle"
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/manifest"
 )
 
 // maxEntries bounds the walk of a directory, which may be a whole repository by mistake.
@@ -67,6 +68,9 @@ func (s *Source) AddStream(origin string, data []byte) error {
 	objects, err := bundle.ParseObjects(origin, data)
 	if err != nil {
 		return err
+	}
+	if err := manifest.CheckSeparated(data); err != nil {
+		s.warnings = append(s.warnings, finding.New(finding.ComponentPartLeftOut, origin, "only the later value is kept: %v", err).AsWarning())
 	}
 	for _, m := range objects {
 		if s.size += len(m.JSON); s.size > bundle.MaxSize {

@@ -21,7 +21,7 @@ func addFiles(f *testing.F) {
 		`{"kind": "List", "items": [{"kind": "AList", "apiVersion": "v1", "items": [{"a": "\ud83d\ude00"}]}, null]} {"b": 1.0}`,
 		"a: &x {b: [1, yes, 2001-01-01, 0x1f, ~]}\nc: {<<: *x, 5: five}\na: again\n",
 		"%YAML 1.1\n---\n- ? a\n  : 'b'\n...\n",
-		"kind: ConfigMapList\nitems: null\n",
+		"kind: ConfigMapList\nitems: null\n---\nkind: List\n---\nkind: List\nspec: {}\n",
 		"maximum: 18446744073709551615\nzero: -0.0\n",
 		"{1: a, 1.0: b}",
 		`{"name": "\u007f\u0085\ufffe"}`,
@@ -184,6 +184,15 @@ func TestNestingIsLimited(t *testing.T) {
 			t.Error(err)
 		}
 		if _, err := Documents(nested(maxDepth + 1)); err == nil || !strings.Contains(err.Error(), "limit of 256 levels") {
+			t.Errorf("got %v", err)
+		}
+	}
+	for _, pair := range [][2]string{{"[", "]"}, {`{"a":`, "}"}} {
+		nested := func(n int) []byte { return []byte(strings.Repeat(pair[0], n) + "1.10" + strings.Repeat(pair[1], n)) }
+		if got, err := Canonical(nested(maxDepth)); err != nil || !bytes.Equal(got, nested(maxDepth)) {
+			t.Errorf("got %s, %v", got, err)
+		}
+		if _, err := Canonical(nested(maxDepth + 1)); !errors.Is(err, errTooDeep) {
 			t.Errorf("got %v", err)
 		}
 	}

@@ -67,16 +67,17 @@ func TestEveryWayToSaveGivesTheSameDocuments(t *testing.T) {
 
 func TestValuesMeanWhatTheyDoToKubectl(t *testing.T) {
 	for text, want := range map[string]string{
-		"kind: A\nkind: B":                       `{"kind":"B"}`,
-		"a: 1\na: 2":                             `{"a":2}`,
-		"a: {x: 1}\na: {z: 2}":                   `{"a":{"z":2}}`,
-		"at: 2019-02-28 01:03:00\nd: 2020-01-01": `{"at":"2019-02-28 01:03:00","d":"2020-01-01"}`,
-		"a: yes\nb: off\nc: 'no'":                `{"a":true,"b":false,"c":"no"}`,
-		"mode: 0644\nbig: 9007199254740993":      `{"big":9007199254740993,"mode":420}`,
-		"80: http\ntrue: x":                      `{"80":"http","true":"x"}`,
-		"a: &x {k: 1}\nb: *x\nc: {<<: *x, j: 2}": `{"a":{"k":1},"b":{"k":1},"c":{"j":2,"k":1}}`,
-		"- a\n- b":                               `["a","b"]`,
-		"kind: AllowList\nspec: {}":              `{"kind":"AllowList","spec":{}}`,
+		"kind: A\nkind: B":                         `{"kind":"B"}`,
+		"a: 1\na: 2":                               `{"a":2}`,
+		"a: {x: 1}\na: {z: 2}":                     `{"a":{"z":2}}`,
+		"at: 2019-02-28 01:03:00\nd: 2020-01-01":   `{"at":"2019-02-28 01:03:00","d":"2020-01-01"}`,
+		"a: yes\nb: off\nc: 'no'":                  `{"a":true,"b":false,"c":"no"}`,
+		"mode: 0644\nbig: 9007199254740993":        `{"big":9007199254740993,"mode":420}`,
+		"80: http\ntrue: x":                        `{"80":"http","true":"x"}`,
+		"a: &x {k: 1}\nb: *x\nc: {<<: *x, j: 2}":   `{"a":{"k":1},"b":{"k":1},"c":{"j":2,"k":1}}`,
+		"- a\n- b":                                 `["a","b"]`,
+		"apiVersion: a.b/v1\nkind: List\nspec: {}": `{"apiVersion":"a.b/v1","kind":"List","spec":{}}`,
+		"kind: AllowList\nspec: {}":                `{"kind":"AllowList","spec":{}}`,
 	} {
 		if got := joined(t, text); got != want {
 			t.Errorf("%q: got %s, want %s", text, got, want)
@@ -108,7 +109,12 @@ func TestErrors(t *testing.T) {
 	}
 	for name, c := range map[string]struct{ text, want string }{
 		"indentation":      {"a: 1\n---\nb: 1\n  c: 2\n", "invalid YAML: line 4"},
-		"tab":              {"a:\n\tb: 1\n", "invalid YAML: line 2"},
+		"tab":              {"a:\n\tb: 1\n", "invalid YAML: line 2: a tab indents it"},
+		"key out of line":  {"a:\n    b: 1\n  c: 2\n", "invalid YAML: line 3: did not find expected key"},
+		"key among items":  {"- a\nb: 1\n", "invalid YAML: line 2: did not find expected '-'"},
+		"after U+FFFD":     {"a: \ufffd\nb: caf\xe9\n", "line 2: not valid UTF-8"},
+		"misspelt items":   {"a: 1\n---\n{apiVersion: v1, kind: List, Items: [{kind: A}]}", `document 2 is a List, but has no list under the key "items"`},
+		"items of no list": {"{kind: List, items: [{apiVersion: v1, kind: List, items: {kind: A}}]}", "item 1 of document 1 is a List, but"},
 		"Latin-1":          {"a: 1\nb: caf\xe9\n", "line 2: not valid UTF-8"},
 		"control":          {"a: 1\nb: \x1b[0m\n", "line 2: the control character"},
 		"JSON":             {"{\"a\": 1}\n\n\n{\n\"a\": 1\n\"b\": 2}", "line 6: invalid JSON"},

@@ -52,7 +52,7 @@ func (o *Outline) add(node *yamlnode.Node, open map[*yamlnode.Node]bool) {
 	}
 	kind, items := child(node, "kind"), child(node, "items")
 	switch {
-	case kind == nil || !isList(kind.Value, items != nil, items == nil || items.Tag == "!!null" || items.Kind == yamlnode.SequenceNode):
+	case kind == nil || !isList(kind.Value, keys(node), items == nil || items.Tag == "!!null" || items.Kind == yamlnode.SequenceNode):
 		o.roots = append(o.roots, node)
 	case items != nil:
 		open[node] = true
@@ -148,6 +148,16 @@ func pairs(node *yamlnode.Node) iter.Seq2[*yamlnode.Node, *yamlnode.Node] {
 	return func(yield func(key, value *yamlnode.Node) bool) {
 		for i := 0; node.Kind == yamlnode.MappingNode && i+1 < len(node.Content); i += 2 {
 			if !yield(node.Content[i], node.Content[i+1]) {
+				return
+			}
+		}
+	}
+}
+
+func keys(node *yamlnode.Node) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for key := range pairs(node) {
+			if !yield(resolved(key).Value) {
 				return
 			}
 		}

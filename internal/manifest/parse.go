@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -83,8 +84,13 @@ func parseYAML(text []byte) ([]any, error) {
 	return docs, nil
 }
 
-// checkSeparated refuses a document with two kinds or two metadata. text has been parsed before.
-func checkSeparated(text []byte) error {
+// CheckSeparated refuses a document that is two objects run together, of which
+// kubectl takes the last. It is for a file that Values has accepted.
+func CheckSeparated(data []byte) error {
+	text, err := toText(data)
+	if err != nil {
+		return err
+	}
 	for decoder := yamlnode.NewDecoder(bytes.NewReader(text)); ; {
 		var doc yamlnode.Node
 		if decoder.Decode(&doc) != nil {
@@ -137,15 +143,44 @@ func yamlError(text []byte, err error) error {
 		r, _ := utf8.DecodeRune(text[at:])
 		return fmt.Errorf("line %d: the control character %U is not allowed", lineAt(text, at), r)
 	}
-	message := strings.TrimPrefix(err.Error(), "yaml: ")
-	switch first, _, _ := strings.Cut(message, " "); {
-	case strings.HasPrefix(message, "invalid map key"):
-		message = "a key is a list or a mapping, as in a {{ template }} that was not filled in"
-	case slices.Contains([]string{"found", "did", "could", "mapping", "block"}, first):
-		// These are syntax errors, for which the parser names any line but the first.
-		message = "line 1: " + message
+	return fmt.Errorf("invalid YAML: %s", reword(text, strings.TrimPrefix(err.Error(), "yaml: ")))
+}
+
+var (
+	// syntaxError matches the parser's syntax errors, for which it names any line but the first.
+	syntaxError = regexp.MustCompile(`^(?:line (\d+): )?((?:found|did|could|mapping|block) .*)$`)
+	// misplaced are those about a line that does not fit in, which it counts from 0.
+	misplaced = []string{"did not find expected key", "did not find expected '-' indicator", "did not find expected <document start>"}
+)
+
+// reword gives the parser's message the line and the cause that an author looks for.
+func reword(text []byte, message string) string {
+	if strings.HasPrefix(message, "invalid map key") {
+		return "a key is a list or a mapping, as in a {{ template }} that was not filled in"
 	}
-	return fmt.Errorf("invalid YAML: %s", message)
+	parts := syntaxError.FindStringSubmatch(message)
+	if parts == nil {
+		return message
+	}
+	line, _ := strconv.Atoi(parts[1]) // It is 0 if none is named.
+	problem := parts[2]
+	if slices.Contains(misplaced, problem) {
+		line++
+	}
+	line = max(line, 1)
+	if problem == "found character that cannot start any token" && isTabbed(text, line) {
+		problem = "a tab indents it, and YAML takes only spaces"
+	}
+	return fmt.Sprintf("line %d: %s", line, problem)
+}
+
+func isTabbed(text []byte, line int) bool {
+	for content := range bytes.Lines(text) {
+		if line--; line == 0 {
+			return bytes.HasPrefix(bytes.TrimLeft(content, " "), []byte("\t"))
+		}
+	}
+	return false
 }
 
 // toJSON gives the values of either parser one form, with string keys.

@@ -15,8 +15,8 @@ func Settings[T any](data []byte) ([]*T, error) {
 	if err != nil {
 		return nil, err
 	}
-	// This applies the limits.
-	if _, err := parse(text); err != nil {
+	// This applies the limits, and refuses a List whose items would be lost.
+	if _, err := place(data); err != nil {
 		return nil, err
 	}
 	docs, err := decodeYAML[settings[T]](jsonAsYAML(text))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -38,7 +39,7 @@ func toText(data []byte) ([]byte, error) {
 	}
 	text := Text(data)
 	if !utf8.Valid(text) {
-		valid := bytes.IndexRune(text, utf8.RuneError)
+		_, valid, _ := transform.Bytes(encoding.UTF8Validator, text) // It stops at the fault.
 		return nil, fmt.Errorf("line %d: not valid UTF-8", lineAt(text, valid))
 	}
 	// Files that were joined each bring their mark.

@@ -137,7 +137,23 @@ func (r Resource[T]) list(ctx context.Context, q Query) (items []*T, resourceVer
 // Create creates obj, and fills it with the server's answer.
 func (r Resource[T]) Create(ctx context.Context, obj Object) error {
 	obj.GetObjectKind().SetGroupVersionKind(r.kind)
-	return r.write(ctx, r.request(http.MethodPost, obj.GetNamespace()), "application/json", obj, obj)
+	return r.write(ctx, r.request(http.MethodPost, obj.GetNamespace()), "application/json", asWritten(obj), obj)
+}
+
+// asWritten leaves out the empty icon that a CatalogSource's Go type always encodes.
+func asWritten(obj Object) any {
+	source, is := obj.(*v1alpha1.CatalogSource)
+	if !is {
+		return obj
+	}
+	type spec struct {
+		v1alpha1.CatalogSourceSpec
+		Icon v1alpha1.Icon `json:"icon,omitzero"`
+	}
+	return struct {
+		*v1alpha1.CatalogSource
+		Spec spec `json:"spec"`
+	}{source, spec{source.Spec, source.Spec.Icon}}
 }
 
 // Patch is a JSON merge patch. Its parts may be left out.

@@ -18,6 +18,7 @@ import (
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/catalogtools/config"
 	"github.com/davit/davit/internal/catalogtools/tryout"
+	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/sandbox"
 	"github.com/davit/davit/internal/source"
 	"github.com/davit/davit/internal/source/directory"
@@ -85,6 +86,10 @@ runs. The exit status is 1 if any package does not install.
 func (t *catalogTest) run(ctx context.Context, reference string) (err error) {
 	for _, path := range t.with {
 		content, err := t.readManifests(path)
+		// The reader's remedies are for the commands of add-ons.
+		if f, is := errors.AsType[*finding.Finding](err); is && f.Remedy != "" {
+			return f.WithRemedy("give --with finished manifests in YAML or JSON; it may be repeated, and - is the standard input")
+		}
 		if err != nil {
 			return err
 		}

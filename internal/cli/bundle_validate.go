@@ -117,7 +117,7 @@ func (a *app) settleBundleCheck(c *bundleCheck) (err error) {
 		case key == "k8s-version":
 			c.Release, err = kubeapi.ParseRelease(value)
 		case key == "index-path":
-			c.Dockerfile, err = os.ReadFile(value)
+			c.Dockerfile, err = readInputFile(value)
 		default:
 			a.say("note: --optional-values %s has no effect: the keys are k8s-version and index-path", key)
 		}
@@ -147,7 +147,7 @@ func customCategories() ([]string, error) {
 		return nil, nil
 	}
 	var file struct{ Categories []string }
-	data, err := os.ReadFile(path)
+	data, err := readInputFile(path)
 	if err == nil {
 		err = json.Unmarshal(manifest.Text(data), &file)
 	}

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/davit/davit/internal/finding"
+	"github.com/davit/davit/internal/fixture"
 )
 
 func TestOf(t *testing.T) {
@@ -53,14 +54,7 @@ func TestOf(t *testing.T) {
 }
 
 func TestAdmitSuggestsAGroupThatSuitsAll(t *testing.T) {
-	supporting := func(modes ...v1alpha1.InstallModeType) *v1alpha1.ClusterServiceVersion {
-		csv := &v1alpha1.ClusterServiceVersion{}
-		for _, mode := range modes {
-			csv.Spec.InstallModes = append(csv.Spec.InstallModes, v1alpha1.InstallMode{Type: mode, Supported: true})
-		}
-		return csv
-	}
-	own, all := supporting(v1alpha1.InstallModeTypeOwnNamespace), supporting(v1alpha1.InstallModeTypeAllNamespaces)
+	own, all := fixture.Supporting(v1alpha1.InstallModeTypeOwnNamespace), fixture.Supporting(v1alpha1.InstallModeTypeAllNamespaces)
 	group := Group{Namespace: "ns", Targets: []string{"ns"}}
 	if f := group.Admit(own); f != nil {
 		t.Error(f)
@@ -71,7 +65,7 @@ func TestAdmitSuggestsAGroupThatSuitsAll(t *testing.T) {
 	if f := group.Admit(all, own); f == nil || !strings.Contains(f.Remedy, "another version") {
 		t.Errorf("got %v", f)
 	}
-	if f := group.Admit(supporting(v1alpha1.InstallModeTypeOwnNamespace, v1alpha1.InstallModeTypeOwnNamespace)); f == nil || f.Code != finding.InvalidInstallModes {
+	if f := group.Admit(fixture.Supporting(v1alpha1.InstallModeTypeOwnNamespace, v1alpha1.InstallModeTypeOwnNamespace)); f == nil || f.Code != finding.InvalidInstallModes {
 		t.Errorf("got %v", f)
 	}
 }

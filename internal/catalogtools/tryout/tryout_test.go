@@ -73,21 +73,14 @@ func TestCases(t *testing.T) {
 }
 
 func TestGroups(t *testing.T) {
-	supporting := func(modes ...v1alpha1.InstallModeType) *v1alpha1.ClusterServiceVersion {
-		csv := &v1alpha1.ClusterServiceVersion{}
-		for _, mode := range modes {
-			csv.Spec.InstallModes = append(csv.Spec.InstallModes, v1alpha1.InstallMode{Type: mode, Supported: true})
-		}
-		return csv
-	}
 	type csvs = []*v1alpha1.ClusterServiceVersion
 	for want, given := range map[string]csvs{
 		"[[] [own] [target-1] [target-1 target-2]]": nil,
-		"[[] [own]]":            {supporting("OwnNamespace", "AllNamespaces")},
-		"[[target-1 target-2]]": {supporting("MultiNamespace")},
-		"[[target-1]]":          {supporting("AllNamespaces", "SingleNamespace"), supporting("SingleNamespace")},
-		"[[own]]":               {supporting("OwnNamespace"), supporting("AllNamespaces")},
-		"[[]]":                  {supporting()},
+		"[[] [own]]":            {fixture.Supporting("OwnNamespace", "AllNamespaces")},
+		"[[target-1 target-2]]": {fixture.Supporting("MultiNamespace")},
+		"[[target-1]]":          {fixture.Supporting("AllNamespaces", "SingleNamespace"), fixture.Supporting("SingleNamespace")},
+		"[[own]]":               {fixture.Supporting("OwnNamespace"), fixture.Supporting("AllNamespaces")},
+		"[[]]":                  {fixture.Supporting()},
 	} {
 		if got := fmt.Sprint(Groups("own", given...)); got != want {
 			t.Errorf("got %s, want %s", got, want)

@@ -17,7 +17,9 @@ GOFLAGS="$(go env GOFLAGS) -trimpath -buildvcs=false"
 export GOFLAGS CGO_ENABLED=0
 
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+# The targets that unpack archives spend their time on files, so those go to memory if they can.
+scratch=$(mktemp -d /dev/shm/fuzz.XXXXXX 2>/dev/null || mktemp -d)
+trap 'rm -rf "$work" "$scratch"' EXIT
 trap 'exit 130' INT TERM
 
 grep -rE --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*\(' api cmd internal |
@@ -33,9 +35,15 @@ while read -r dir target; do
 		go test -c -vet=off -ldflags='-s -w' -gcflags="$module/internal/...=-d=libfuzzer" -o "$work/test" "./$dir"
 		built=$dir
 	fi
-	if (cd "$dir" && "$work/test" -test.run '^$' -test.fuzz "^$target\$" -test.fuzztime "$time" -test.fuzzminimizetime 200x \
+	if (cd "$dir" && TMPDIR=$scratch "$work/test" -test.run '^$' -test.fuzz "^$target\$" -test.fuzztime "$time" -test.fuzzminimizetime 200x \
 		-test.fuzzcachedir "$cache/$module/$dir" ${FUZZ_WORKERS:+-test.parallel "$FUZZ_WORKERS"}) </dev/null >"$work/log" 2>&1; then
-		echo "ok    $dir $target: $(grep 'execs:' "$work/log" | tail -n 1 | sed 's/^fuzz: //; s| ([0-9]*/sec)||')"
+		tally=$(grep 'execs:' "$work/log" | tail -n 1 | sed 's/^fuzz: //; s| ([0-9]*/sec)||')
+		if [ -n "$tally" ]; then
+			echo "ok    $dir $target: $tally"
+		else
+			echo "IDLE  $dir $target: $time ended before it got past its seeds"
+			status=1
+		fi
 	else
 		echo "FAIL  $dir $target"
 		grep -v '^fuzz: ' "$work/log" | sed 's/^/    /'

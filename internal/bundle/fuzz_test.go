@@ -12,21 +12,32 @@ import (
 	"github.com/davit/davit/internal/catalog"
 	"github.com/davit/davit/internal/finding"
 	"github.com/davit/davit/internal/fixture"
+	"github.com/davit/davit/internal/manifest"
 )
 
-func filesWith(tb testing.TB, name string, data []byte) *Files {
-	tb.Helper()
-	f := &Files{dir: "."}
-	saved := fixture.Operator{Package: "app", Version: "1.0.0"}.Files(tb)
-	saved[name] = data
-	for _, name := range slices.Sorted(maps.Keys(saved)) {
-		if path.Dir(name) == MetadataDir {
-			f.metadata = append(f.metadata, file{name, saved[name]})
-		} else {
-			f.manifests = append(f.manifests, file{name, saved[name]})
+// filesWith returns a function that gives a sound bundle with one file added or replaced.
+func filesWith(f *testing.F, name string) func(data []byte) *Files {
+	saved := fixture.Operator{Package: "app", Version: "1.0.0"}.Files(f)
+	// JSON parses in a fraction of the time.
+	for name, data := range saved {
+		docs, err := manifest.Documents(data)
+		if err != nil {
+			f.Fatal(err)
 		}
+		saved[name] = docs[0]
 	}
-	return f
+	return func(data []byte) *Files {
+		files := &Files{dir: "."}
+		saved[name] = data
+		for _, name := range slices.Sorted(maps.Keys(saved)) {
+			if path.Dir(name) == MetadataDir {
+				files.metadata = append(files.metadata, file{name, saved[name]})
+			} else {
+				files.manifests = append(files.manifests, file{name, saved[name]})
+			}
+		}
+		return files
+	}
 }
 
 func wantFileNamed(t *testing.T, err error) {
@@ -41,8 +52,9 @@ func FuzzMetadata(f *testing.F) {
 	f.Add([]byte("dependencies:\n- {type: olm.package, value: {packageName: db, version: '>=v1.0.0 <2.x'}}\n- {type: olm.gvk, value: {group: g, version: v1, kind: K}}\n"))
 	f.Add([]byte(`{"properties": [{"type": "olm.label", "value": {"label": "a"}}, {"type": "olm.maxOpenShiftVersion", "value": 4.10}], "annotations": {"a": 1}}`))
 	f.Add([]byte("annotations: {operators.operatorframework.io.bundle.package.v1: other}"))
+	with := filesWith(f, "metadata/more.yaml")
 	f.Fuzz(func(t *testing.T, data []byte) {
-		s, err := filesWith(t, "metadata/more.yaml", data).Summary()
+		s, err := with(data).Summary()
 		if err != nil {
 			wantFileNamed(t, err)
 			return
@@ -60,10 +72,13 @@ func FuzzMetadata(f *testing.F) {
 
 // A manifest is refused by its file, or gives objects that read back as themselves.
 func FuzzManifests(f *testing.F) {
-	f.Add(fixture.YAML(f, fixture.Operator{Package: "app", Version: "1.0.0"}.CSV()))
-	f.Add([]byte("kind: ClusterServiceVersion\nmetadata: {name: a, annotations: {olm.skipRange: <1.0.0, olm.properties: '[]', n: 1}}\nspec: {version: v1.0.0}\n---\nkind: Role\nmetadata: {name: r}"))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		files := filesWith(t, "manifests/csv.yaml", data)
+	csv, with := fixture.YAML(f, fixture.Operator{Package: "app", Version: "1.0.0"}.CSV()), filesWith(f, "manifests/csv.yaml")
+	f.Add(uint8(0), csv)
+	f.Add(uint8(3), []byte(`{name: a, annotations: {olm.properties: '[{"type": "a", "value": [1]}]'}}`))
+	f.Add(uint8(8), []byte("[null, {}]"))
+	f.Add(uint8(0), []byte("kind: ClusterServiceVersion\nmetadata: {name: a, annotations: {olm.skipRange: <1.0.0, olm.properties: '[]', n: 1}}\nspec: {version: v1.0.0}\n---\nkind: Role\nmetadata: {name: r}"))
+	f.Fuzz(func(t *testing.T, line uint8, data []byte) {
+		files := with(fixture.Graft(csv, line, data))
 		if _, err := files.Summary(); err != nil {
 			wantFileNamed(t, err)
 			return

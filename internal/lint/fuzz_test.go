@@ -1,4 +1,4 @@
-package lint
+package lint_test
 
 import (
 	"maps"
@@ -8,24 +8,24 @@ import (
 
 	"github.com/davit/davit/internal/bundle"
 	"github.com/davit/davit/internal/fixture"
+	"github.com/davit/davit/internal/lint"
 )
 
-// Whatever one file holds, each problem has a code and a place, and a bundle
-// that a catalog would drop has an error.
+// Whatever one file or one value holds, each problem has a code and a place, and
+// a bundle that a catalog would drop has an error.
 func FuzzBundle(f *testing.F) {
-	saved := fixture.Operator{Package: "app", Version: "1.0.0", Requires: map[string]string{"db": ">=1.0.0"}}.Files(f)
+	saved, suites := shop(f), lint.Suites()
 	names := slices.Sorted(maps.Keys(saved))
 	for i, name := range names {
-		f.Add(uint8(i), saved[name])
-	}
-	f.Fuzz(func(t *testing.T, which uint8, data []byte) {
-		fsys := fstest.MapFS{}
-		for name, data := range saved {
-			fsys[name] = &fstest.MapFile{Data: data}
+		f.Add(uint8(i), uint8(0), saved[name].Data)
+		for n, value := range []string{"null", "[{}]", "{a: '*'}", "-1"} {
+			f.Add(uint8(i), uint8(3+11*n), []byte(value))
 		}
-		fsys[names[int(which)%len(names)]].Data = data
-		report := Bundle(fsys, Options{Suites: Suites()})
-		for _, p := range report.Problems {
+	}
+	f.Fuzz(func(t *testing.T, which, line uint8, data []byte) {
+		fsys, name := maps.Clone(saved), names[int(which)%len(names)]
+		fsys[name] = &fstest.MapFile{Data: fixture.Graft(saved[name].Data, line, data)}
+		for _, p := range lint.Bundle(fsys, lint.Options{Suites: suites}).Problems {
 			if p.Code == "" || p.Object == "" || p.Line < 0 {
 				t.Fatalf("got %+v in line %d", p.Finding, p.Line)
 			}
@@ -34,7 +34,7 @@ func FuzzBundle(f *testing.F) {
 		if err == nil {
 			_, err = files.Summary()
 		}
-		if err != nil && Bundle(fsys, Options{}).Errors == 0 {
+		if err != nil && lint.Bundle(fsys, lint.Options{}).Errors == 0 {
 			t.Fatalf("no error, but a catalog says: %v", err)
 		}
 	})

@@ -2,9 +2,11 @@ package registry
 
 import (
 	"path"
+	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/BurntSushi/toml"
 	"github.com/google/go-containerregistry/pkg/name"
 	corev1 "k8s.io/api/core/v1"
 )
@@ -28,6 +30,27 @@ func FuzzConf(f *testing.F) {
 		r, _ := c.ruleOf(Name(ref))
 		if err == nil && (len(routes) == 0 || r.blocked && len(routes) > len(r.mirrors)) {
 			t.Fatalf("%d routes by %+v", len(routes), r)
+		}
+	})
+}
+
+// A hosts.toml is refused, or gives its hosts and then the server.
+func FuzzHosts(f *testing.F) {
+	f.Add("server = 'https://a.example'\n[host.'http://m.example/x']\noverride_path = true\n[host.'http://m.example/x'.header]\nx = ['a', 'b']\n[host.n]\nskip_verify = true\n")
+	f.Add("Host = {'m.example' = {capabilities = ['pull']}}")
+	// These keys would have it read any file of this machine.
+	namesFile := regexp.MustCompile(`(?i)\bca\b|client|\\`)
+	f.Fuzz(func(t *testing.T, text string) {
+		if namesFile.MatchString(text) {
+			return
+		}
+		endpoints, err := parseHosts(text, "")
+		if err != nil {
+			return
+		}
+		var file struct{ Host map[string]toml.Primitive }
+		if _, err := toml.Decode(text, &file); err != nil || len(endpoints) != len(file.Host)+1 {
+			t.Fatalf("got %+v for %d hosts: %v", endpoints, len(file.Host), err)
 		}
 	})
 }

@@ -107,7 +107,8 @@ func parseHosts(text, dir string) (endpoints []endpoint, _ error) {
 	var order []string
 	seen := map[string]bool{}
 	for _, key := range meta.Keys() {
-		if len(key) > 1 && key[0] == "host" && !seen[key[1]] {
+		// The decoder matches keys in any case.
+		if len(key) > 1 && strings.EqualFold(key[0], "host") && !seen[key[1]] {
 			order, seen[key[1]] = append(order, key[1]), true
 		}
 	}

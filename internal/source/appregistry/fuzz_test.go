@@ -24,9 +24,10 @@ func FuzzBlob(f *testing.F) {
 	f.Add("/app/\napp/a.yaml\napp/._a.yaml\napp/b.yaml", "text")
 	f.Add("a\n../../x\nl->/a", "text")
 	f.Add("bundle.yaml", "data: {packages: '[{packageName: a}]', clusterServiceVersions: \"a: 1\\n---\\n[b, c]\"}")
+	stream := gzip.NewWriter(nil) // It takes a megabyte.
 	f.Fuzz(func(t *testing.T, entries, content string) {
 		var blob bytes.Buffer
-		stream := gzip.NewWriter(&blob)
+		stream.Reset(&blob)
 		archive := fixture.Tar(entries, content)
 		_, err := stream.Write(archive)
 		file := filepath.Join(t.TempDir(), "blob")

@@ -18,11 +18,13 @@ func FuzzLoad(f *testing.F) {
 	data := fixture.ConfigMapData(f, fixture.Chain("app", "1.0.0", "1.1.0")...)
 	keys := slices.Sorted(maps.Keys(data))
 	for i, key := range keys {
-		f.Add(uint8(i), data[key])
+		f.Add(uint8(i), uint8(0), []byte(data[key]))
+		f.Add(uint8(i), uint8(3), []byte("[null, {name: a}]"))
 	}
-	f.Fuzz(func(t *testing.T, which uint8, text string) {
+	f.Fuzz(func(t *testing.T, which, line uint8, value []byte) {
 		cm := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "catalog"}, Data: maps.Clone(data)}
-		cm.Data[keys[int(which)%len(keys)]] = text
+		key := keys[int(which)%len(keys)]
+		cm.Data[key] = string(fixture.Graft([]byte(data[key]), line, value))
 		s, err := configmap.Load(cm)
 		if err != nil {
 			if !strings.Contains(err.Error(), "ConfigMap ns/catalog") {

@@ -27,9 +27,12 @@ func pigeons(name string, holes int) []spec {
 func TestWorkIsBounded(t *testing.T) {
 	ten := "[0,1,2,3,4,5,6,7,8,9]"
 	costly := rule(strings.Repeat(ten+".all(x, ", 9) + "x >= 0" + strings.Repeat(")", 9))
-	deep := gvkJSON("X")
-	for range 3000 {
-		deep = compound("not", deep)
+	negated := func(times int) catalog.Property {
+		text := gvkJSON("X")
+		for range times {
+			text = compound("not", text)
+		}
+		return constraint(text)
 	}
 	for _, s := range []scenario{
 		{"hopeless install", input(pigeons("b.v1", 14), op("a.v1"), op("c.v1"), sub("a"), sub("b"), sub("c")), "[a] a.v1; [c] c.v1; b!ResolutionTooComplex"},
@@ -37,7 +40,9 @@ func TestWorkIsBounded(t *testing.T) {
 		{"small enough to refute", input(pigeons("b.v1", 4), sub("b")), "b!OperatorConflict"},
 		{"costly rule", input(op("a.v1", costly), op("b.v1"), sub("a"), sub("b")), "[b] b.v1; a!ResolutionTooComplex"},
 		{"costly rule of an installed CSV", input(op("b.v1"), csv("a.v1", costly), sub("b")), "[b] b.v1"},
-		{"deep constraint", input(op("a.v1", constraint(deep)), op("p.v1", provides("X")), sub("a")), "[a] +p.v1 a.v1"},
+		{"deep constraint", input(op("a.v1", negated(84)), op("p.v1", provides("X")), sub("a")), "[a] +p.v1 a.v1"},
+		{"constraint past the limit on nesting", input(op("a.v1", negated(3000)), op("p.v1", provides("X")), sub("a")), "a!CatalogContentDropped"},
+		{"deep constraint of an installed CSV", input(op("b.v1"), op("p.v1", provides("X")), csv("a.v1", negated(3000)), sub("b")), "[] +p.v1; [b] b.v1"},
 		// Without remembered dead ends this would take 50^30 steps.
 		{"many versions, many levels", input(chain(30, 50), sub("p0")), "p0!DependencyNotFound"},
 		{"very long chain", input(chain(2000, 1), sub("p0")), "p0!DependencyNotFound"},

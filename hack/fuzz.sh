@@ -35,8 +35,10 @@ while read -r dir target; do
 		go test -c -vet=off -ldflags='-s -w' -gcflags="$module/internal/...=-d=libfuzzer" -o "$work/test" "./$dir"
 		built=$dir
 	fi
+	# Go 1.26 now and then reports the end of TIME as a failure: go.dev/issue/75804.
 	if (cd "$dir" && TMPDIR=$scratch "$work/test" -test.run '^$' -test.fuzz "^$target\$" -test.fuzztime "$time" -test.fuzzminimizetime 200x \
-		-test.fuzzcachedir "$cache/$module/$dir" ${FUZZ_WORKERS:+-test.parallel "$FUZZ_WORKERS"}) </dev/null >"$work/log" 2>&1; then
+		-test.fuzzcachedir "$cache/$module/$dir" ${FUZZ_WORKERS:+-test.parallel "$FUZZ_WORKERS"}) </dev/null >"$work/log" 2>&1 ||
+		grep -qx '    context deadline exceeded' "$work/log"; then
 		tally=$(grep 'execs:' "$work/log" | tail -n 1 | sed 's/^fuzz: //; s| ([0-9]*/sec)||')
 		if [ -n "$tally" ]; then
 			echo "ok    $dir $target: $tally"

@@ -28,7 +28,9 @@ func (a *app) uninstallCommand() *cobra.Command {
 the operator. It refuses if another operator needs it.
 
 Custom resources and CRDs stay unless a flag asks for them. They are deleted
-first, while the operator can still clean up after them.`,
+first, while the operator can still clean up after them.
+
+If it is interrupted, run the same command again.`,
 		Example: `  davit uninstall shop --dry-run
   davit uninstall shop --with-dependencies
 
@@ -55,7 +57,7 @@ func (a *app) dryRunFlag(cmd *cobra.Command) {
 }
 
 func (a *app) uninstall(ctx context.Context, pkgs []string, r uninstallRequest) error {
-	namespace, err := a.namespaceOf(ctx, pkgs[0])
+	namespace, err := a.namespaceToLeave(ctx, pkgs[0])
 	if err != nil {
 		return err
 	}
@@ -64,33 +66,44 @@ func (a *app) uninstall(ctx context.Context, pkgs []string, r uninstallRequest) 
 		return err
 	}
 	pkgs = slices.Compact(slices.Sorted(slices.Values(pkgs)))
-	_, installs, err := a.withRequired(ctx, namespace, pkgs)
+	begun, err := a.begunRemovals(ctx, namespace, pkgs)
 	if err != nil {
 		return err
 	}
-	for _, pkg := range pkgs {
-		if len(installs[pkg].CSVs)+len(subscriptionsTo(pkg, subs)) == 0 {
-			return refusal("%s is not installed in namespace %s; subscribed packages: %s", pkg, namespace, nearest(pkg, packagesOf(subs))).
-				WithRemedy("see what is installed with `davit list -A`")
-		}
-		if err := a.addLeftCRDs(ctx, namespace, pkg, installs[pkg]); err != nil {
+	_, installs, err := a.withRequired(ctx, namespace, slices.Concat(pkgs, begun))
+	if err != nil {
+		return err
+	}
+	for _, pkg := range begun {
+		if err := a.addNamelessCSV(ctx, namespace, installs[pkg]); err != nil {
 			return err
 		}
 	}
 	c := census{namespace, subs, installs}
-	unneeded := c.unneeded(pkgs)
+	for _, pkg := range pkgs {
+		if c.absent(pkg) && !slices.Contains(begun, pkg) {
+			return refusal("%s is not installed in namespace %s; subscribed packages: %s", pkg, namespace, nearest(pkg, packagesOf(subs))).
+				WithRemedy("see what is installed with `davit list -A`")
+		}
+	}
+	dependencies := c.unneeded(pkgs, begun...)
+	unneeded := slices.DeleteFunc(slices.Clone(dependencies), c.absent)
 	if len(unneeded) > 0 && !r.dependencies && a.interactive && !a.yes && !a.dryRun {
 		r.dependencies = a.ask(ctx, "Nothing else needs "+finding.List(unneeded)+". Remove that too?")
 	}
+	removal := &removal{Namespace: namespace, Unneeded: unneeded, reminders: newReminders(namespace, pkgs, nil)}
 	if r.dependencies {
-		pkgs, unneeded = append(pkgs, unneeded...), nil
+		removal.Unneeded, removal.reminders = nil, newReminders(namespace, pkgs, dependencies)
+		pkgs = append(pkgs, dependencies...)
 	}
 	if broken := c.broken(pkgs); len(broken) > 0 {
 		return refusal("removing %s would break other operators; nothing was changed", finding.List(pkgs)).Because(broken...)
 	}
 
-	removal := &removal{Namespace: namespace, Unneeded: unneeded}
 	for _, pkg := range c.dependantsFirst(pkgs) {
+		if err := a.addLeftCRDs(ctx, namespace, pkg, installs[pkg]); err != nil {
+			return err
+		}
 		departure, err := a.departureOf(ctx, c, pkg, r)
 		if err != nil {
 			return err
@@ -143,13 +156,20 @@ func (c census) needing(pkg string, gone []string) []catalogs.Dependant {
 	})
 }
 
+// absent reports whether pkg has neither a CSV nor a Subscription.
+func (c census) absent(pkg string) bool {
+	return len(c.installs[pkg].CSVs)+len(subscriptionsTo(pkg, c.subs)) == 0
+}
+
 // unneeded returns the dependencies that nobody subscribed to, and that only pkgs need.
-func (c census) unneeded(pkgs []string) []string {
+// Those whose removal has begun may have lost their Subscription, and their dependant.
+func (c census) unneeded(pkgs []string, begun ...string) []string {
 	gone := slices.Clone(pkgs)
 	for i := 0; i < len(gone); i++ {
-		for _, pkg := range c.installs[gone[i]].Requires {
+		for _, pkg := range slices.Concat(c.installs[gone[i]].Requires, begun) {
 			subs := subscriptionsTo(pkg, c.subs)
-			if !slices.Contains(gone, pkg) && len(subs) == 1 && generated(subs[0]) && len(c.needing(pkg, gone)) == 0 {
+			cameAlong := len(subs) == 1 && generated(subs[0]) || len(subs) == 0 && slices.Contains(begun, pkg)
+			if !slices.Contains(gone, pkg) && cameAlong && len(c.needing(pkg, gone)) == 0 {
 				gone = append(gone, pkg)
 			}
 		}

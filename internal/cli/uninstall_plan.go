@@ -30,6 +30,8 @@ type removal struct {
 	Operators []*departure `json:"operators"`
 	// Unneeded are dependencies that stay although nothing needs them.
 	Unneeded []string `json:"unneeded,omitempty"`
+
+	reminders []*corev1.ConfigMap
 }
 
 // departure is the removal of one operator.
@@ -41,6 +43,7 @@ type departure struct {
 	CustomResources []*resources      `json:"customResources,omitempty"`
 
 	subs []*subscription
+	csvs []string
 	// lasting are those of Goes that the CSV does not take with it.
 	lasting []catalogs.Object
 }
@@ -64,7 +67,7 @@ type resources struct {
 
 func (a *app) departureOf(ctx context.Context, c census, pkg string, r uninstallRequest) (*departure, error) {
 	install := c.installs[pkg]
-	d := &departure{Package: pkg, Goes: []catalogs.Object{}, Stays: []staying{}}
+	d := &departure{Package: pkg, Goes: []catalogs.Object{}, Stays: []staying{}, csvs: install.CSVs}
 	d.subs = slices.DeleteFunc(slices.Clone(c.subs), func(s *subscription) bool { return s.Spec.Package != pkg })
 	d.Subscriptions = names(d.subs)
 	for _, part := range install.Parts {

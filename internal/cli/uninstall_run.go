@@ -36,6 +36,10 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 			}
 		}
 	}
+	reminders, err := a.leaveReminders(ctx, r)
+	if err != nil {
+		return err
+	}
 	// All Subscriptions go before any operator, or one could bring back another.
 	for _, d := range r.Operators {
 		for _, sub := range d.subs {
@@ -46,7 +50,7 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 	}
 	for _, d := range r.Operators {
 		a.say("Removing %s", d.Package)
-		if err := a.removeOperator(ctx, r.Namespace, d.Package); err != nil {
+		if err := a.removeOperator(ctx, r.Namespace, d); err != nil {
 			return err
 		}
 		for _, o := range d.lasting {
@@ -60,24 +64,30 @@ func (a *app) remove(ctx context.Context, r *removal) error {
 			a.report("warning: the Operator object of "+d.Package+" stays: ", finding.From(err, "", ""))
 		}
 	}
-	return nil
+	return a.dropReminders(ctx, reminders)
 }
 
-// removeOperator asks until no CSV is left, since a plan that was running may add one.
-func (a *app) removeOperator(ctx context.Context, namespace, pkg string) error {
-	for {
-		install, err := a.client.Installs.Get(ctx, namespace, pkg)
-		if err != nil || len(install.Status.CSVs) == 0 {
-			return ignoreMissing(err)
-		}
+// removeOperator begins with the CSVs that were shown: one that names no package is
+// nobody's without its Subscription. It then asks until none is left, since a plan
+// that was running may add one.
+func (a *app) removeOperator(ctx context.Context, namespace string, d *departure) error {
+	for csvs := d.csvs; ; {
 		// The oldest goes first, or it would take over from its successor.
-		for _, name := range slices.Backward(install.Status.CSVs) {
-			csv := catalogs.Object{Group: v1alpha1.GroupName, Version: v1alpha1.GroupVersion, Kind: v1alpha1.ClusterServiceVersionKind, Namespace: namespace, Name: name}
-			if err := a.deleteObject(ctx, csv); err != nil {
+		for _, name := range slices.Backward(csvs) {
+			if err := a.deleteObject(ctx, csvObject(namespace, name)); err != nil {
 				return err
 			}
 		}
+		install, err := a.client.Installs.Get(ctx, namespace, d.Package)
+		if err != nil || len(install.Status.CSVs) == 0 {
+			return ignoreMissing(err)
+		}
+		csvs = install.Status.CSVs
 	}
+}
+
+func csvObject(namespace, name string) catalogs.Object {
+	return catalogs.Object{Group: v1alpha1.GroupName, Version: v1alpha1.GroupVersion, Kind: v1alpha1.ClusterServiceVersionKind, Namespace: namespace, Name: name}
 }
 
 func (a *app) deleteObject(ctx context.Context, o catalogs.Object) error {

@@ -18,7 +18,8 @@ const relistPoll = 2 * time.Second
 // FollowRelists keeps a client that reads its own writes from waiting for ever.
 // It learns from events alone how far the cache has come. There is none for a
 // write whose object is deleted while its watch is broken, and every list of
-// that kind would wait until someone else changed one.
+// that kind would wait until someone else changed one. Nor is there one for a
+// deletion if the object gets a namesake meanwhile.
 func FollowRelists(next NewInformerFunc) NewInformerFunc {
 	return func(lw cache.ListerWatcher, example runtime.Object, resync time.Duration, indexers cache.Indexers) cache.SharedIndexInformer {
 		return &followed{SharedIndexInformer: next(lw, example, resync, indexers), registered: make(chan struct{})}
@@ -45,8 +46,20 @@ func (f *followed) AddEventHandler(handler cache.ResourceEventHandler) (cache.Re
 			f.tracker = tracker
 			close(f.registered)
 		})
+		handler = namesakes{tracker}
 	}
 	return f.SharedIndexInformer.AddEventHandler(handler)
+}
+
+// namesakes tells of the deletion behind an update that changes the UID.
+type namesakes struct{ cache.ResourceEventHandler }
+
+func (n namesakes) OnUpdate(before, after any) {
+	old, isObject := before.(metav1.Object)
+	if now, isToo := after.(metav1.Object); isObject && isToo && old.GetUID() != now.GetUID() {
+		n.OnDelete(before)
+	}
+	n.ResourceEventHandler.OnUpdate(before, after)
 }
 
 func (f *followed) RunWithContext(ctx context.Context) {

@@ -69,17 +69,40 @@ func letsGo(before, after *corev1.Secret) bool {
 // Reconcile collects.
 func (c *Controller) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 	return reconcile.Result{}, c.Store.Collect(ctx, func() ([]string, error) {
-		plans := &metav1.PartialObjectMetadataList{}
-		plans.SetGroupVersionKind(v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.InstallPlanKind + "List"))
-		if err := c.Direct.List(ctx, plans); err != nil {
+		// Plans come first, since a digest passes from a plan to a record.
+		planned, err := c.planned(ctx)
+		if err != nil {
 			return nil, err
 		}
-		var digests []string
-		for i := range plans.Items {
-			if p, invalid := plan.Read(&plans.Items[i]); invalid == nil {
-				digests = append(digests, p.Digests()...)
-			}
-		}
-		return digests, nil
+		recorded, err := c.recorded(ctx)
+		return append(planned, recorded...), err
 	})
+}
+
+func (c *Controller) planned(ctx context.Context) (digests []string, _ error) {
+	plans := &metav1.PartialObjectMetadataList{}
+	plans.SetGroupVersionKind(v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.InstallPlanKind + "List"))
+	if err := c.Direct.List(ctx, plans); err != nil {
+		return nil, err
+	}
+	for i := range plans.Items {
+		if p, invalid := plan.Read(&plans.Items[i]); invalid == nil {
+			digests = append(digests, p.Digests()...)
+		}
+	}
+	return digests, nil
+}
+
+// recorded asks the API server, since the cache does not wait for a record whose
+// reply was lost, or that the last leader wrote.
+func (c *Controller) recorded(ctx context.Context) (digests []string, _ error) {
+	var records corev1.SecretList
+	if err := c.Direct.List(ctx, &records, client.InNamespace(c.Store.Namespace), client.MatchingLabels{store.LabelStored: store.StoredRecord}); err != nil {
+		return nil, err
+	}
+	for i := range records.Items {
+		held, _ := store.Digests(&records.Items[i]) // The store tells of one that is unreadable.
+		digests = append(digests, held...)
+	}
+	return digests, nil
 }

@@ -3,10 +3,14 @@ package faults
 import (
 	"encoding/json"
 	"net/http"
+	"net/http/httptest"
 	"slices"
+	"strings"
 	"sync"
+	"testing"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // conduct judges each write of the manager as it passes.
@@ -48,8 +52,9 @@ func (c *conduct) judge(write *call) string {
 	case "installplans":
 		var ip v1alpha1.InstallPlan
 		_ = json.Unmarshal(write.body, &ip) // What is no plan approves nothing.
-		goesAhead := ip.Spec.Approved || ip.Status.StartTime != nil
-		if goesAhead && ip.Spec.Approval != v1alpha1.ApprovalAutomatic && !slices.Contains(c.approved, write.Name) {
+		// A plan's word that it is Automatic counts for nothing: none of the scenario's is.
+		goesAhead := ip.Spec.Approved || ip.Spec.Approval == v1alpha1.ApprovalAutomatic || ip.Status.StartTime != nil
+		if goesAhead && !slices.Contains(c.approved, write.Name) {
 			return "approves or starts a plan that nobody has approved"
 		}
 		return ""
@@ -78,4 +83,33 @@ func (c *conduct) report() (writes int, breaches []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.writes, slices.Clone(c.breaches)
+}
+
+func TestConductNoticesBreaches(t *testing.T) {
+	const olm = "/apis/operators.coreos.com/v1alpha1/namespaces/" + tenant
+	for request, breach := range map[string]bool{
+		"POST " + olm + "/clusterserviceversions " + app[0].Name():                                  false,
+		"POST " + olm + "/clusterserviceversions " + app[1].Name():                                  true,
+		"POST " + olm + "/clusterserviceversions?dryRun=All " + app[1].Name():                       false,
+		"POST " + olm + "/subscriptions " + db.Name():                                               true,
+		"POST " + olm + `/installplans {"spec":{"approval":"Manual"}}`:                              false,
+		"POST " + olm + `/installplans {"spec":{"approval":"Automatic","approved":true}}`:           true,
+		"PATCH " + olm + `/installplans/other {"spec":{"approved":true}}`:                           true,
+		"PUT " + olm + `/installplans/other/status {"status":{"startTime":"2020-01-01T00:00:00Z"}}`: true,
+		"PUT " + olm + `/installplans/first/status {"status":{"startTime":"2020-01-01T00:00:00Z"}}`: false,
+		"DELETE /apis/" + app[0].Group() + "/v1/namespaces/" + tenant + "/widgets {}":               true,
+	} {
+		var c conduct
+		c.approve(&v1alpha1.InstallPlan{ObjectMeta: metav1.ObjectMeta{Name: "first"}, Spec: v1alpha1.InstallPlanSpec{ClusterServiceVersionNames: []string{app[0].Name()}}})
+		parts := strings.Fields(request)
+		sent := httptest.NewRequestWithContext(t.Context(), parts[0], parts[1], nil)
+		info, err := paths.NewRequestInfo(sent)
+		if err != nil {
+			t.Fatal(err)
+		}
+		c.witness(&call{sent, info, []byte(parts[2])})
+		if _, breaches := c.report(); len(breaches) > 0 != breach {
+			t.Errorf("%s: got the breaches %q", request, breaches)
+		}
+	}
 }

@@ -42,6 +42,8 @@ type churn struct {
 	config  *clientrest.Config
 	// original is what the cluster had before the first install.
 	original map[types.UID]object
+	// warm is what the manager held after the first cycle, or nil until then.
+	warm *holdings
 }
 
 type object struct {
@@ -127,13 +129,13 @@ func outlastsOperator(o object) bool {
 	return o.resource == "customresourcedefinitions" || o.resource == "operators"
 }
 
-// cycle installs and uninstalls each operator. Every fifth has a namespace of
-// its own, and goes with that. It ends by deleting what may stay, so that the
-// cluster is as it was.
+// cycle installs and uninstalls each operator. The second of every five has a
+// namespace of its own, and goes with that. It ends by deleting what may stay, so
+// that the cluster is as it was.
 func (c *churn) cycle(operators []fixture.Operator) {
 	for i, o := range operators {
 		n := c.Namespace
-		if i%5 == 4 {
+		if i%5 == 1 {
 			n = ownNamespace(c.TB, c.Client)
 		}
 		sub := n.Subscribe(o.Package)
@@ -147,6 +149,9 @@ func (c *churn) cycle(operators []fixture.Operator) {
 		rig.AwaitGone[v1alpha1.ClusterServiceVersion](n, o.Name())
 	}
 	c.awaitOnly(outlastsOperator)
+	if c.warm != nil {
+		c.awaitNoMore(*c.warm) // Users keep their CRDs, so it must not take the sweep.
+	}
 	for _, o := range operators {
 		c.Delete(o.CRD())
 	}
@@ -156,12 +161,13 @@ func (c *churn) cycle(operators []fixture.Operator) {
 }
 
 // holdings are what a manager must not gather. The series are those that name an operator.
-type holdings struct{ goroutines, watches, series int }
+type holdings struct{ goroutines, listeners, watches, series int }
 
 func (c *churn) holdings() (h holdings) {
 	for stack := range bytes.SplitSeq(c.manager.Profile("goroutine?debug=2"), []byte("\n\n")) {
-		// The client adds a listener for each kind at its first use, which may come late.
-		if !bytes.Contains(stack, []byte("cache.(*processorListener)")) {
+		if bytes.Contains(stack, []byte("cache.(*processorListener).pop")) {
+			h.listeners++
+		} else if !bytes.Contains(stack, []byte("cache.(*processorListener)")) {
 			h.goroutines++
 		}
 		if bytes.Contains(stack, []byte("watch.(*StreamWatcher).receive")) {
@@ -173,8 +179,8 @@ func (c *churn) holdings() (h holdings) {
 			h.series++
 		}
 	}
-	if h.watches == 0 {
-		c.Fatal("the manager's goroutines show no watch")
+	if h.watches == 0 || h.listeners == 0 {
+		c.Fatal("the manager's goroutines show no watch or no listener")
 	}
 	return h
 }
@@ -182,7 +188,9 @@ func (c *churn) holdings() (h holdings) {
 // awaitNoMore returns the manager's holdings once none is above what it was.
 func (c *churn) awaitNoMore(before holdings) (now holdings) {
 	sandboxtest.Eventually(c.TB, "the manager to let go", func() error {
-		if now = c.holdings(); now.goroutines > before.goroutines || now.watches > before.watches || now.series > before.series {
+		// The client adds one listener for each watched kind at its first use, which may come late.
+		now = c.holdings()
+		if now.goroutines > before.goroutines || now.listeners > before.listeners+before.watches || now.watches > before.watches || now.series > before.series {
 			return fmt.Errorf("it holds %+v, and began with %+v", now, before)
 		}
 		return nil
@@ -195,9 +203,9 @@ func TestUninstallsLeaveNothing(t *testing.T) {
 	all := numbered(passing, 3)
 	c := newChurn(t, all)
 	c.cycle(all[:1]) // Some watches start at their first use.
-	before := c.holdings()
+	c.warm = new(c.holdings())
 	c.cycle(all[1:])
-	c.awaitNoMore(before)
+	c.awaitNoMore(*c.warm)
 }
 
 // BenchmarkChurn compares the manager after one batch with what it is after many more.
@@ -207,8 +215,8 @@ func BenchmarkChurn(b *testing.B) {
 		c := newChurn(b, all)
 		c.cycle(all[:batch])
 		time.Sleep(*idle)
-		before := c.holdings()
-		c.report(b, "before", before)
+		c.warm = new(c.holdings())
+		c.report(b, "before", *c.warm)
 		start, cpu := time.Now(), c.manager.CPU()
 		for operators := range slices.Chunk(all[batch:], batch) {
 			c.cycle(operators)
@@ -216,13 +224,14 @@ func BenchmarkChurn(b *testing.B) {
 		report(b, time.Since(start).Seconds()/float64(*cycles), "s/cycle")
 		report(b, (c.manager.CPU()-cpu)/float64(*cycles), "cpu-s/cycle")
 		time.Sleep(*idle)
-		c.report(b, "after", c.awaitNoMore(before))
+		c.report(b, "after", c.awaitNoMore(*c.warm))
 	}
 	b.ReportMetric(0, "ns/op")
 }
 
 func (c *churn) report(b *testing.B, when string, h holdings) {
 	report(b, float64(h.goroutines), "goroutines-"+when)
+	report(b, float64(h.listeners), "listeners-"+when)
 	report(b, float64(h.watches), "watches-"+when)
 	report(b, c.manager.Memory("RssAnon"), "anonymous-MiB-"+when)
 	report(b, liveHeap(c.manager), "live-heap-MiB-"+when)

@@ -146,7 +146,7 @@ func (w *weather) breaks(c *call) bool {
 	return true
 }
 
-// expires has a watch resume from so long ago that the API server itself answers 410 Gone.
+// expires reports whether a watch that resumes is to get 410 Gone.
 func (w *weather) expires(c *call) bool {
 	_, due := w.expiring.LoadAndDelete(watchOf(c))
 	if due = due && !c.URL.Query().Has("sendInitialEvents"); due {

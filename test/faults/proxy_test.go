@@ -119,6 +119,13 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	c := &call{Request: r, RequestInfo: info, body: body}
 	pass := func(w http.ResponseWriter) {
+		if c.Verb == "watch" {
+			if weather := p.watches.Load(); weather != nil && weather.expires(c) {
+				gone(w)
+				return
+			}
+			w = p.breakable(w, c)
+		}
 		p.witness(c)
 		// Without the server, ReverseProxy ends a reply that it cannot copy, and does not abort it.
 		ctx := context.WithValue(r.Context(), http.ServerContextKey, nil)
@@ -126,9 +133,6 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			ctx = context.WithoutCancel(ctx) // Or there would be no telling when it is over.
 		}
 		out := r.Clone(ctx)
-		if c.Verb == "watch" {
-			w = p.watch(w, c, out.URL)
-		}
 		out.Body = io.NopCloser(bytes.NewReader(body))
 		p.upstream.ServeHTTP(w, out)
 	}
@@ -139,13 +143,15 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (p *proxy) watch(w http.ResponseWriter, c *call, upstream *url.URL) http.ResponseWriter {
-	if weather := p.watches.Load(); weather != nil && weather.expires(c) {
-		query := upstream.Query()
-		query.Set("resourceVersion", "1")
-		upstream.RawQuery = query.Encode()
-		return w
-	}
+// gone answers a watch as the API server does one from too long ago. A young server
+// cannot be made to say so of Kubernetes' own kinds, since it still has all their events.
+func gone(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = io.WriteString(w, // The caller may have gone.
+		`{"type": "ERROR", "object": {"kind": "Status", "apiVersion": "v1", "status": "Failure", "message": "too old resource version", "reason": "Expired", "code": 410}}`)
+}
+
+func (p *proxy) breakable(w http.ResponseWriter, c *call) http.ResponseWriter {
 	return events{w, func() bool {
 		weather := p.watches.Load()
 		return weather != nil && weather.breaks(c)

@@ -23,7 +23,9 @@ type Input struct {
 	Steps []plan.Step
 	// HandWritten plans have their CSVs judged only once those exist, like any that is applied by hand.
 	HandWritten bool
-	Facts       Facts
+	// Immediate plans run straight after the check that let them be offered.
+	Immediate bool
+	Facts     Facts
 }
 
 // Facts is what the cluster answered.
@@ -35,7 +37,7 @@ type Facts struct {
 	CRDs map[string]*LiveCRD
 	// APIServices are those that exist, of the ones that the plan owns.
 	APIServices map[string]metav1.Object
-	// Providers are the groups that hold an API.
+	// Providers are the groups that hold one of the APIs that the plan owns.
 	Providers []tenancy.Group
 	// Scope is zero unless the group names an account.
 	Scope Scope

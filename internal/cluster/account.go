@@ -12,23 +12,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// bySubject finds ClusterRoleBindings by subjectKey.
-const bySubject = "subject"
-
 // Account is a ServiceAccount and the rules that RBAC grants it.
 type Account struct {
 	corev1.ServiceAccount
 	InNamespace, Everywhere []rbacv1.PolicyRule
-}
-
-// IndexSubjects prepares the cache for ReadAccount.
-func IndexSubjects(ctx context.Context, indexer client.FieldIndexer) error {
-	return indexer.IndexField(ctx, &rbacv1.ClusterRoleBinding{}, bySubject, func(o client.Object) (keys []string) {
-		for _, subject := range o.(*rbacv1.ClusterRoleBinding).Subjects {
-			keys = append(keys, subjectKey(subject, ""))
-		}
-		return keys
-	})
 }
 
 // ReadAccount returns nil if there is none.

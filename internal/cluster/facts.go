@@ -16,6 +16,7 @@ import (
 
 	"github.com/davit/davit/internal/check"
 	"github.com/davit/davit/internal/render"
+	"github.com/davit/davit/internal/tenancy"
 )
 
 // Inspector gathers the facts that preflight needs.
@@ -37,12 +38,10 @@ func (i *Inspector) Gather(ctx context.Context, in *check.Input) error {
 		return err
 	}
 	in.Facts = check.Facts{KubeVersion: version, CRDs: map[string]*check.LiveCRD{}, APIServices: map[string]metav1.Object{}}
-	if in.Facts.Providers, err = Providers(ctx, i.Cached); err != nil {
-		return err
-	}
 	var kinds []schema.GroupVersionKind
+	var apis []string
 	for _, op := range in.Operators {
-		kinds = append(kinds, check.Kinds(op)...)
+		kinds, apis = append(kinds, check.Kinds(op)...), append(apis, tenancy.APIs(op.CSV)...)
 		for _, described := range op.CSV.GetAllCRDDescriptions() {
 			if err := i.describedCRD(ctx, in, described.Name); err != nil {
 				return err
@@ -61,6 +60,9 @@ func (i *Inspector) Gather(ctx context.Context, in *check.Input) error {
 				return err
 			}
 		}
+	}
+	if in.Facts.Providers, err = Holders(ctx, i.Cached, apis); err != nil {
+		return err
 	}
 	in.Facts.Kinds = i.Discovery.Serves(ctx, kinds)
 	if in.Group.Account != "" {

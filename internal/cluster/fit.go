@@ -36,6 +36,7 @@ func (i *Inspector) gatherFit(ctx context.Context, in *check.Input) error {
 	answers := i.Images.ask(images)
 
 	batch := in.Batch(s)
+	batch.Immediate = in.Immediate
 	batch.Refused = len(finding.Blocking(slices.Concat(check.Run(*in)...))) > 0
 	var err error
 	if in.Facts.Fit, err = i.Survey(ctx, batch); err != nil {

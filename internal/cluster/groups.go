@@ -3,11 +3,13 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/finding"
@@ -39,20 +41,30 @@ func Selectable(ctx context.Context, cached client.Reader, groups []operatorsv1.
 	return namespaces.Items, err
 }
 
-// Providers returns, sorted, the groups of the cluster that hold an API.
-func Providers(ctx context.Context, cached client.Reader) ([]tenancy.Group, error) {
-	var groups operatorsv1.OperatorGroupList
-	if err := cached.List(ctx, &groups, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, err
-	}
-	out := make([]tenancy.Group, 0, len(groups.Items))
-	for i := range groups.Items {
-		if g := tenancy.Published(&groups.Items[i]); len(g.Provided) > 0 {
-			out = append(out, g)
+// Holders returns, sorted, the groups that hold one of apis.
+func Holders(ctx context.Context, cached client.Reader, apis []string) ([]tenancy.Group, error) {
+	return indexedGroups(ctx, cached, byHeldAPI, apis)
+}
+
+// Serving returns, sorted, the groups that hold some API and target the namespace.
+func Serving(ctx context.Context, cached client.Reader, namespace string) ([]tenancy.Group, error) {
+	return indexedGroups(ctx, cached, byServed, []string{namespace, corev1.NamespaceAll})
+}
+
+func indexedGroups(ctx context.Context, cached client.Reader, index string, keys []string) ([]tenancy.Group, error) {
+	found := map[types.UID]tenancy.Group{}
+	for _, key := range keys {
+		var groups operatorsv1.OperatorGroupList
+		if err := cached.List(ctx, &groups, client.MatchingFields{index: key}, client.UnsafeDisableDeepCopy); err != nil {
+			return nil, err
+		}
+		for i := range groups.Items {
+			if _, seen := found[groups.Items[i].UID]; !seen {
+				found[groups.Items[i].UID] = tenancy.Published(&groups.Items[i])
+			}
 		}
 	}
-	slices.SortFunc(out, func(a, b tenancy.Group) int {
+	return slices.SortedFunc(maps.Values(found), func(a, b tenancy.Group) int {
 		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
-	})
-	return out, nil
+	}), nil
 }

@@ -12,6 +12,9 @@ const (
 	// passLife is how long a dry run that went well need not be repeated for a
 	// batch that is refused anyway, and so is looked at every few seconds.
 	passLife = time.Minute
+	// passFresh is how long it stands for a batch that is written as soon as it
+	// is checked. No check can rule out a change between itself and the write.
+	passFresh = 5 * time.Second
 	// costlySize is the size from which it is not repeated even before a write.
 	// Such an object is a CRD or a CSV, and validating it is most of an install.
 	costlySize = 32 << 10
@@ -53,16 +56,23 @@ func (s *survey) pass(t *trial) pass {
 
 func (s *survey) remember(t *trial) {
 	if t.Verdict.Passed() && t.KeptAddress == "" {
-		s.passed.all().Add(s.pass(t), true, passLife)
+		s.passed.all().Add(s.pass(t), time.Now(), passLife)
 	} else {
 		s.passed.all().Remove(s.pass(t))
 	}
 }
 
+// recall reports whether an earlier dry run stands for this one, and notes
+// whether it does so only as long as nothing is to be written.
 func (s *survey) recall(t *trial) bool {
-	_, passed := s.passed.all().Get(s.pass(t))
-	return passed && !t.Contested() && !s.merges(t)
+	when, passed := s.passed.all().Get(s.pass(t))
+	if t.settled || !passed || t.Contested() || s.merges(t) {
+		return false
+	}
+	t.stale = isStale(t.size, s.Now.Sub(when.(time.Time)), s.Immediate)
+	return true
 }
 
-// stale reports whether the dry run is due again before a write.
-func (t *trial) stale() bool { return t.recalled && t.size < costlySize }
+func isStale(size int, age time.Duration, immediate bool) bool {
+	return size < costlySize && (!immediate || age > passFresh)
+}

@@ -48,8 +48,8 @@ type trial struct {
 	// sum and size are those of its JSON.
 	sum  digest
 	size int
-	// settled trials need no dry run, and recalled ones took the verdict of an earlier one.
-	settled, recalled bool
+	// settled trials need no dry run, and stale ones need theirs again before a write.
+	settled, stale bool
 }
 
 // Survey tries a batch of objects against the cluster, and returns what package
@@ -83,17 +83,17 @@ func (i *Inspector) survey(parent context.Context, batch *fit.Batch) (*fit.Facts
 	s.each(func(t *trial) { s.read(ctx, t) })
 	s.readAddresses(ctx)
 	s.each(func(t *trial) {
-		if t.recalled = !t.settled && s.recall(t); !t.recalled {
+		if !s.recall(t) {
 			s.try(ctx, t)
 		}
 		s.tryPods(ctx, t)
 	})
 	found := s.Findings()
-	if batch.Refused || refuses(found) || !slices.ContainsFunc(s.trials, (*trial).stale) {
+	if batch.Refused || refuses(found) || !slices.ContainsFunc(s.trials, func(t *trial) bool { return t.stale }) {
 		return s.Facts, found, parent.Err()
 	}
 	s.each(func(t *trial) {
-		if t.stale() {
+		if t.stale {
 			s.try(ctx, t)
 		}
 	})
@@ -154,15 +154,17 @@ func (s *survey) readCRDs(ctx context.Context) error {
 			groups[crd.Spec.Group] = true
 		}
 	}
-	var crds apiextensionsv1.CustomResourceDefinitionList
-	err := s.Cached.List(ctx, &crds, client.UnsafeDisableDeepCopy)
-	for i := range crds.Items {
-		if crd := &crds.Items[i]; groups[crd.Spec.Group] {
-			s.CRDs = append(s.CRDs, crd)
+	for group := range groups {
+		var crds apiextensionsv1.CustomResourceDefinitionList
+		if err := s.Cached.List(ctx, &crds, client.MatchingFields{byGroup: group}, client.UnsafeDisableDeepCopy); err != nil {
+			return err
+		}
+		for i := range crds.Items {
+			s.CRDs = append(s.CRDs, &crds.Items[i])
 		}
 	}
 	slices.SortFunc(s.CRDs, func(a, b *apiextensionsv1.CustomResourceDefinition) int { return strings.Compare(a.Name, b.Name) })
-	return err
+	return nil
 }
 
 // read finds the live object and its owners, and settles what needs no dry run.

@@ -175,7 +175,7 @@ func setup(ctx context.Context, mgr manager.Manager, guard *succession.Guard, op
 		p.inspector.Images = cluster.NewImages(ctx, puller.Has)
 	}
 	return errors.Join(
-		cluster.IndexSubjects(ctx, mgr.GetFieldIndexer()),
+		cluster.Index(ctx, mgr.GetFieldIndexer()),
 		wake.IndexGroups(ctx, mgr.GetFieldIndexer()),
 		p.setupCatalogs(),
 		p.setupMarketplace(ctx),

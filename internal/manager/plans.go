@@ -24,8 +24,8 @@ func (p *parts) setupPlans(ctx context.Context) error {
 		return err
 	}
 	return errors.Join(
-		(&subscription.Controller{Cached: p.cached, Direct: p.direct, Planner: plans, Events: p.events, Adopter: adopter, Notices: &p.notices}).Setup(p.mgr),
-		(&installplan.Controller{Cached: p.cached, Writer: p.writer, Store: p.store, Inspector: p.inspector, Events: p.events, Counters: p.counters}).Setup(p.mgr),
+		(&subscription.Controller{Cached: p.cached, Direct: p.direct, Planner: plans, Events: p.events, Adopter: adopter, Notices: &p.notices}).Setup(ctx, p.mgr),
+		(&installplan.Controller{Cached: p.cached, Writer: p.writer, Store: p.store, Inspector: p.inspector, Events: p.events, Counters: p.counters}).Setup(ctx, p.mgr),
 		(&collector.Controller{Direct: p.direct, Store: p.store}).Setup(p.mgr),
 		(&collector.History{Cached: p.cached, Store: p.store, Keep: p.KeepHistory}).Setup(p.mgr),
 		apiserver.Setup(p.mgr, apiserver.Options{

@@ -47,7 +47,7 @@ type State struct {
 	Generation int
 	// Catalogs are the local and the global ones, sorted.
 	Catalogs []Catalog
-	// Providers are the groups of the cluster that hold an API.
+	// Providers are the groups that hold some API and target the namespace.
 	Providers []tenancy.Group
 	Now       time.Time
 
@@ -108,7 +108,7 @@ func (p *Planner) Observe(ctx context.Context, namespace string) (*State, error)
 		return cmp.Or(cmp.Compare(a.Object.Spec.Generation, b.Object.Spec.Generation), installed.ByAge(a.Object, b.Object))
 	})
 	var err error
-	if s.Providers, err = cluster.Providers(ctx, p.Cached); err != nil {
+	if s.Providers, err = cluster.Serving(ctx, p.Cached, namespace); err != nil {
 		return nil, err
 	}
 	s.Selectable, err = cluster.Selectable(ctx, p.Cached, s.Groups)

@@ -90,6 +90,8 @@ type Batch struct {
 	Unauthorized bool
 	// Refused batches cannot be written anyway, so older answers will do for them.
 	Refused bool
+	// Immediate batches have just been checked, and nothing has held them up since.
+	Immediate bool
 }
 
 // Facts is what the cluster answered.

@@ -19,7 +19,7 @@ import (
 // namespace can have no owner in it.
 func (c *Controller) cleanUp(ctx context.Context, s *surroundings) error {
 	before := s.csv.ObjectMeta.DeepCopy()
-	if !controllerutil.RemoveFinalizer(s.csv, render.CleanupFinalizer) {
+	if _, done := c.released.Get(s.csv.UID); done || !controllerutil.RemoveFinalizer(s.csv, render.CleanupFinalizer) {
 		return nil
 	}
 	outside, err := c.labelled(ctx, client.ObjectKeyFromObject(s.csv), append(callerKinds(), rbacKinds()...))
@@ -32,7 +32,11 @@ func (c *Controller) cleanUp(ctx context.Context, s *surroundings) error {
 	if err := c.endConversion(ctx, s); err != nil {
 		return err
 	}
-	return client.IgnoreNotFound(c.patchMetadata(ctx, s.csv, before))
+	last := len(s.csv.Finalizers) == 0
+	if err = c.patchMetadata(ctx, s.csv, before); err == nil && last {
+		c.released.Add(s.csv.UID, true)
+	}
+	return client.IgnoreNotFound(err)
 }
 
 // cleanUpAfter covers a CSV that went without its finalizer. Callers with

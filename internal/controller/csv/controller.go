@@ -47,6 +47,9 @@ type Controller struct {
 	proxy   clusterProxy
 	// recorded has the namespaced permissions of stored bundles, by digest.
 	recorded *lru.Cache
+	// released has the UIDs of CSVs that went with their finalizer. That write
+	// gets no resource version, so the cache may show them a moment longer.
+	released *lru.Cache
 }
 
 // surroundings is a CSV, which may be changed, and its namespace, which may not.
@@ -100,7 +103,8 @@ func (c *Controller) pass(ctx context.Context, req reconcile.Request, s *surroun
 	saved := s.csv.Status.DeepCopy()
 	after, err := c.advance(ctx, s)
 	c.lookout.Keep(req, s.interests()...)
-	if !equality.Semantic.DeepEqual(saved, &s.csv.Status) {
+	// Without a phase, the CSV only waits a moment for its predecessor.
+	if s.phase() != v1alpha1.CSVPhaseNone && !equality.Semantic.DeepEqual(saved, &s.csv.Status) {
 		if saveErr := c.Cached.Status().Update(ctx, s.csv); saveErr != nil {
 			return 0, client.IgnoreNotFound(saveErr)
 		}
@@ -225,7 +229,7 @@ func (c *Controller) admit(ctx context.Context, s *surroundings) (admitted bool,
 		s.refuse(problem)
 		return false, 0, nil
 	}
-	providers, err := cluster.Providers(ctx, c.Cached)
+	providers, err := cluster.Holders(ctx, c.Cached, tenancy.APIs(s.csv))
 	if err != nil {
 		return false, 0, err
 	}

@@ -68,11 +68,11 @@ func concerns(o client.Object) (out []string) {
 	return out
 }
 
-const recordedBundles = 1024
+const recordedBundles, releasedCSVs = 1024, 64
 
 // Setup adds the controller to mgr.
 func (c *Controller) Setup(ctx context.Context, mgr manager.Manager) error {
-	c.recorded = lru.New(recordedBundles)
+	c.recorded, c.released = lru.New(recordedBundles), lru.New(releasedCSVs)
 	var err error
 	if c.lookout, err = wake.NewLookout(mgr); err != nil {
 		return err

@@ -5,6 +5,7 @@ package installplan
 import (
 	"context"
 	"errors"
+	"strconv"
 	"time"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
@@ -35,6 +36,9 @@ import (
 // retry is how often a plan that waits tries again regardless.
 const retry = 10 * time.Second
 
+// byUnfinished finds the plans that are approved and not complete.
+const byUnfinished = "installplan.unfinished"
+
 // Controller runs InstallPlans.
 type Controller struct {
 	Cached    client.Client
@@ -50,7 +54,13 @@ type Controller struct {
 }
 
 // Setup adds the controller to mgr.
-func (c *Controller) Setup(mgr manager.Manager) (err error) {
+func (c *Controller) Setup(ctx context.Context, mgr manager.Manager) (err error) {
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.InstallPlan{}, byUnfinished, func(o client.Object) []string {
+		state := plan.StateOf(o.(*v1alpha1.InstallPlan))
+		return []string{strconv.FormatBool(state == plan.Running || state == plan.Refused)}
+	}); err != nil {
+		return err
+	}
 	if c.lookout, err = wake.NewLookout(mgr); err != nil {
 		return err
 	}
@@ -93,13 +103,12 @@ func (c *Controller) unfinished(ctx context.Context, namespace string) []reconci
 // matching returns the approved and unfinished plans that pass match.
 func (c *Controller) matching(ctx context.Context, namespace string, match func(*v1alpha1.InstallPlan) bool) []reconcile.Request {
 	var plans v1alpha1.InstallPlanList
-	if c.Cached.List(ctx, &plans, client.InNamespace(namespace), client.UnsafeDisableDeepCopy, client.DisableReadYourWritesConsistency) != nil {
+	if c.Cached.List(ctx, &plans, client.InNamespace(namespace), client.MatchingFields{byUnfinished: "true"}, client.UnsafeDisableDeepCopy, client.DisableReadYourWritesConsistency) != nil {
 		return nil // The cache has not started, and will bring every plan when it does.
 	}
 	var requests []reconcile.Request
 	for i := range plans.Items {
-		ip := &plans.Items[i]
-		if state := plan.StateOf(ip); (state == plan.Running || state == plan.Refused) && match(ip) {
+		if ip := &plans.Items[i]; match(ip) {
 			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(ip)})
 		}
 	}

@@ -169,6 +169,7 @@ func (r *run) check(ctx context.Context, group tenancy.Group, operators []*rende
 		if err := r.upgradeable(ctx); err != nil {
 			return err
 		}
+		r.checked.Immediate = r.saved.Phase == v1alpha1.InstallPlanPhaseNone && r.plan.Approval == v1alpha1.ApprovalAutomatic
 		r.checked.Steps = steps // From then on the API server itself says what the account may not do.
 	}
 	blocking, err := r.preflight(ctx)

@@ -7,23 +7,13 @@ import (
 	"errors"
 	"time"
 
-	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
 	corev1 "k8s.io/api/core/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
-	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
-	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	davit "github.com/davit/davit/api/v1alpha1"
@@ -32,7 +22,6 @@ import (
 	"github.com/davit/davit/internal/controller/heal"
 	"github.com/davit/davit/internal/controller/wake"
 	"github.com/davit/davit/internal/finding"
-	"github.com/davit/davit/internal/installed"
 	"github.com/davit/davit/internal/planner"
 )
 
@@ -47,91 +36,6 @@ type Controller struct {
 
 	wake    wake.Source
 	lookout *wake.Lookout
-}
-
-// Setup adds the controller to mgr.
-func (c *Controller) Setup(mgr manager.Manager) (err error) {
-	if c.lookout, err = wake.NewLookout(mgr); err != nil {
-		return err
-	}
-	c.Notices.OnChange(func(namespace string) { c.wake.Add(request(namespace)) })
-	c.Planner.Sources.OnChange(func(key types.NamespacedName) {
-		go func() { c.wake.Add(c.seeing(context.Background(), key.Namespace)...) }()
-	})
-	inNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []reconcile.Request {
-		return []reconcile.Request{request(o.GetNamespace())}
-	})
-	refused := c.lookout.Stirring(func(ctx context.Context, _ client.Object) []reconcile.Request {
-		return c.namespacesWith(ctx, corev1.NamespaceAll, refusedByPreflight)
-	})
-	b := builder.ControllerManagedBy(mgr).Named("subscription").WithOptions(wake.Backoff()).
-		Watches(&v1alpha1.Subscription{}, inNamespace).
-		Watches(&v1alpha1.InstallPlan{}, inNamespace).
-		Watches(&v1alpha1.ClusterServiceVersion{}, inNamespace).
-		Watches(&operatorsv1.OperatorGroup{}, inNamespace).
-		Watches(&operatorsv1.OperatorGroup{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
-			// Another namespace's group may claim an API, or provide a required one.
-			return c.namespacesWith(ctx, corev1.NamespaceAll, func(sub *v1alpha1.Subscription) bool { return isTrue(sub.Status, davit.ConditionBlocked) })
-		})).
-		Watches(&operatorsv2.OperatorCondition{}, inNamespace, builder.WithPredicates(gateMoved)).
-		Watches(&v1alpha1.CatalogSource{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
-			return c.seeing(ctx, o.GetNamespace())
-		}), builder.WithPredicates(moreThanAPoll)).
-		Watches(&apiextensionsv1.CustomResourceDefinition{}, refused).
-		Watches(&apiregistrationv1.APIService{}, refused).
-		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(c.onRecord)).
-		WatchesRawSource(c.lookout).
-		WatchesRawSource(&c.wake)
-	return wake.OnRights(b, c.Cached, func(ctx context.Context, namespace string) []reconcile.Request {
-		return c.namespacesWith(ctx, namespace, refusedByPreflight)
-	}).Complete(c)
-}
-
-// gateMoved ignores whatever else operators write into their OperatorConditions.
-var gateMoved = predicate.Funcs{
-	CreateFunc: func(e event.CreateEvent) bool { return gate(e.Object) != nil },
-	DeleteFunc: func(e event.DeleteEvent) bool { return gate(e.Object) != nil },
-	UpdateFunc: func(e event.UpdateEvent) bool {
-		return !equality.Semantic.DeepEqual(gate(e.ObjectOld), gate(e.ObjectNew))
-	},
-}
-
-func gate(condition client.Object) *finding.Finding {
-	return installed.Upgradeable(condition.(*operatorsv2.OperatorCondition))
-}
-
-func request(namespace string) reconcile.Request {
-	return reconcile.Request{NamespacedName: types.NamespacedName{Name: namespace}}
-}
-
-// onRecord maps a record to its namespace.
-func (c *Controller) onRecord(_ context.Context, o client.Object) []reconcile.Request {
-	if namespace, isRecord := c.Planner.Store.Concerns(o); isRecord {
-		return []reconcile.Request{request(namespace)}
-	}
-	return nil
-}
-
-// seeing returns the namespaces that see the catalogs of a namespace.
-func (c *Controller) seeing(ctx context.Context, namespace string) []reconcile.Request {
-	if namespace != c.Planner.GlobalNamespace {
-		return []reconcile.Request{request(namespace)}
-	}
-	return c.namespacesWith(ctx, corev1.NamespaceAll, func(*v1alpha1.Subscription) bool { return true })
-}
-
-func (c *Controller) namespacesWith(ctx context.Context, within string, match func(*v1alpha1.Subscription) bool) []reconcile.Request {
-	var subs v1alpha1.SubscriptionList
-	if err := c.Cached.List(ctx, &subs, client.InNamespace(within), client.UnsafeDisableDeepCopy, client.DisableReadYourWritesConsistency); err != nil {
-		return nil // The cache has not started, and will bring every Subscription when it does.
-	}
-	var requests []reconcile.Request
-	for i := range subs.Items {
-		if sub := &subs.Items[i]; match(sub) {
-			requests = append(requests, request(sub.Namespace))
-		}
-	}
-	return requests
 }
 
 // Reconcile moves one namespace on by a hop.

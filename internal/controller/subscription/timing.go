@@ -61,8 +61,8 @@ func progressWaits(old, next v1alpha1.SubscriptionStatus, now time.Time) time.Du
 		old.GetCondition(davit.ConditionObserved).Message != next.GetCondition(davit.ConditionObserved).Message {
 		return 0
 	}
-	// lastUpdated has whole seconds, so this is between a half and one and a half.
-	const pause = 1500 * time.Millisecond
+	// lastUpdated has whole seconds, so this is between one and a half and two and a half.
+	const pause = 2500 * time.Millisecond
 	if left := old.LastUpdated.Add(pause).Sub(now); left <= pause {
 		return max(0, left)
 	}
@@ -125,8 +125,4 @@ func (r *report) interests(home string) []wake.Interest {
 		out = append(out, wake.Admission(home)...)
 	}
 	return append(out, wake.Refusal(r.state.Namespace, r.Blocked, operators)...)
-}
-
-func refusedByPreflight(sub *v1alpha1.Subscription) bool {
-	return sub.Status.GetCondition(v1alpha1.SubscriptionInstallPlanFailed).Reason == string(v1alpha1.InstallPlanReasonInstallCheckFailed)
 }

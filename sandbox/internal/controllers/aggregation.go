@@ -9,9 +9,10 @@ import (
 	"k8s.io/kubernetes/pkg/controller/clusterroleaggregation"
 )
 
-// aggregationPause follows each round of aggregation. Kubernetes starts a round
-// for every change of any ClusterRole, and one install makes dozens of those.
-const aggregationPause = 200 * time.Millisecond
+// pausePerRole follows each round of aggregation, for each ClusterRole that there
+// is. Kubernetes starts a round for every change of one, an install makes dozens
+// of those, and a round costs the square of the number of rules.
+const pausePerRole = 2 * time.Millisecond
 
 func roleAggregation(ctx context.Context, s *shared) (loop, error) {
 	roles := pacedRoles{s.typed.Rbac().V1().ClusterRoles(), ctx.Done()}
@@ -48,7 +49,7 @@ func (i pacedInformer) AddEventHandler(handler cache.ResourceEventHandler) (cach
 			select {
 			case obj := <-changed:
 				handler.OnAdd(obj, false)
-				time.Sleep(aggregationPause)
+				time.Sleep(time.Duration(len(i.GetStore().ListKeys())) * pausePerRole)
 			case <-i.done:
 				return
 			}

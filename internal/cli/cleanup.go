@@ -87,32 +87,16 @@ func (a *app) cleanup(ctx context.Context, pkg string, r cleanupRequest) error {
 
 // cleanupOperators is uninstall without its questions. It does nothing for a package that is not there.
 func (a *app) cleanupOperators(ctx context.Context, pkg string, r uninstallRequest, out *removal) error {
-	subs, err := a.subscriptionsIn(ctx, a.namespace)
+	pkgs := []string{pkg}
+	c, err := a.takeCensus(ctx, a.namespace, pkgs)
+	if err != nil || c.absent(pkg) && len(c.installs[pkg].Parts)+len(c.begun) == 0 {
+		return err
+	}
+	planned, err := a.planRemoval(ctx, c, pkgs, r)
 	if err != nil {
 		return err
 	}
-	pkgs := []string{pkg}
-	_, installs, err := a.withRequired(ctx, a.namespace, pkgs)
-	if err == nil {
-		err = a.addLeftCRDs(ctx, a.namespace, pkg, installs[pkg])
-	}
-	if err != nil || len(installs[pkg].CSVs)+len(installs[pkg].Parts)+len(subscriptionsTo(pkg, subs)) == 0 {
-		return err
-	}
-	c := census{a.namespace, subs, installs}
-	if out.Unneeded = c.unneeded(pkgs); r.dependencies {
-		pkgs, out.Unneeded = append(pkgs, out.Unneeded...), nil
-	}
-	if broken := c.broken(pkgs); len(broken) > 0 {
-		return refusal("removing %s would break other operators; nothing was changed", finding.List(pkgs)).Because(broken...)
-	}
-	for _, pkg := range c.dependantsFirst(pkgs) {
-		departure, err := a.departureOf(ctx, c, pkg, r)
-		if err != nil {
-			return err
-		}
-		out.Operators = append(out.Operators, departure)
-	}
+	*out = *planned
 	return a.remove(ctx, out)
 }
 

@@ -6,9 +6,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	catalogs "github.com/davit/davit/api/catalogs/v1alpha1"
 	"github.com/davit/davit/internal/finding"
 )
 
@@ -61,54 +59,27 @@ func (a *app) uninstall(ctx context.Context, pkgs []string, r uninstallRequest) 
 	if err != nil {
 		return err
 	}
-	subs, err := a.subscriptionsIn(ctx, namespace)
-	if err != nil {
-		return err
-	}
 	pkgs = slices.Compact(slices.Sorted(slices.Values(pkgs)))
-	begun, err := a.begunRemovals(ctx, namespace, pkgs)
+	c, err := a.takeCensus(ctx, namespace, pkgs)
 	if err != nil {
 		return err
 	}
-	_, installs, err := a.withRequired(ctx, namespace, slices.Concat(pkgs, begun))
-	if err != nil {
-		return err
-	}
-	for _, pkg := range begun {
-		if err := a.addNamelessCSV(ctx, namespace, installs[pkg]); err != nil {
-			return err
-		}
-	}
-	c := census{namespace, subs, installs}
 	for _, pkg := range pkgs {
-		if c.absent(pkg) && !slices.Contains(begun, pkg) {
-			return refusal("%s is not installed in namespace %s; subscribed packages: %s", pkg, namespace, nearest(pkg, packagesOf(subs))).
+		if c.absent(pkg) && !slices.Contains(c.begun, pkg) {
+			return refusal("%s is not installed in namespace %s; subscribed packages: %s", pkg, namespace, nearest(pkg, packagesOf(c.subs))).
 				WithRemedy("see what is installed with `davit list -A`")
 		}
 	}
-	dependencies := c.unneeded(pkgs, begun...)
-	unneeded := slices.DeleteFunc(slices.Clone(dependencies), c.absent)
-	if len(unneeded) > 0 && !r.dependencies && a.interactive && !a.yes && !a.dryRun {
+	dependencies := c.unneeded(pkgs)
+	if unneeded := c.present(dependencies); len(unneeded) > 0 && !r.dependencies && a.interactive && !a.yes && !a.dryRun {
 		r.dependencies = a.ask(ctx, "Nothing else needs "+finding.List(unneeded)+". Remove that too?")
 	}
-	removal := &removal{Namespace: namespace, Unneeded: unneeded, reminders: newReminders(namespace, pkgs, nil)}
+	removal, err := a.planRemoval(ctx, c, pkgs, r)
+	if err != nil {
+		return err
+	}
 	if r.dependencies {
-		removal.Unneeded, removal.reminders = nil, newReminders(namespace, pkgs, dependencies)
 		pkgs = append(pkgs, dependencies...)
-	}
-	if broken := c.broken(pkgs); len(broken) > 0 {
-		return refusal("removing %s would break other operators; nothing was changed", finding.List(pkgs)).Because(broken...)
-	}
-
-	for _, pkg := range c.dependantsFirst(pkgs) {
-		if err := a.addLeftCRDs(ctx, namespace, pkg, installs[pkg]); err != nil {
-			return err
-		}
-		departure, err := a.departureOf(ctx, c, pkg, r)
-		if err != nil {
-			return err
-		}
-		removal.Operators = append(removal.Operators, departure)
 	}
 	if a.dryRun {
 		return a.result(removal, func(p *page) { removal.describe(p.line, "would") })
@@ -123,86 +94,23 @@ func (a *app) uninstall(ctx context.Context, pkgs []string, r uninstallRequest) 
 	return a.result(removal, func(p *page) { p.line("Removed %s from namespace %s.", strings.Join(pkgs, ", "), namespace) })
 }
 
-// withRequired describes pkgs and all that they require, nearest first. A
-// package that is not installed has an empty description.
-func (a *app) withRequired(ctx context.Context, namespace string, pkgs []string) ([]string, map[string]*catalogs.InstallStatus, error) {
-	order, installs := slices.Clone(pkgs), map[string]*catalogs.InstallStatus{}
-	for i := 0; i < len(order); i++ {
-		install, err := a.client.Installs.Get(ctx, namespace, order[i])
-		if err != nil && !apierrors.IsNotFound(err) {
-			return nil, nil, err
-		}
-		installs[order[i]] = &install.Status
-		for _, pkg := range install.Status.Requires {
-			if !slices.Contains(order, pkg) {
-				order = append(order, pkg)
-			}
-		}
+// planRemoval changes nothing. It refuses what would break another operator.
+func (a *app) planRemoval(ctx context.Context, c census, pkgs []string, r uninstallRequest) (*removal, error) {
+	dependencies := c.unneeded(pkgs)
+	out := &removal{Namespace: c.namespace, Unneeded: c.present(dependencies), reminders: newReminders(c.namespace, pkgs, nil)}
+	if r.dependencies {
+		out.Unneeded, out.reminders = nil, newReminders(c.namespace, pkgs, dependencies)
+		pkgs = slices.Concat(pkgs, dependencies)
 	}
-	return order, installs, nil
-}
-
-// census is the operators to remove from a namespace, and all that they require.
-type census struct {
-	namespace string
-	subs      []*subscription
-	installs  map[string]*catalogs.InstallStatus
-}
-
-// needing returns the operators that need pkg and are not among gone.
-func (c census) needing(pkg string, gone []string) []catalogs.Dependant {
-	return slices.DeleteFunc(slices.Clone(c.installs[pkg].RequiredBy), func(d catalogs.Dependant) bool {
-		return d.Namespace == c.namespace && slices.Contains(gone, d.Package)
-	})
-}
-
-// absent reports whether pkg has neither a CSV nor a Subscription.
-func (c census) absent(pkg string) bool {
-	return len(c.installs[pkg].CSVs)+len(subscriptionsTo(pkg, c.subs)) == 0
-}
-
-// unneeded returns the dependencies that nobody subscribed to, and that only pkgs need.
-// Those whose removal has begun may have lost their Subscription, and their dependant.
-func (c census) unneeded(pkgs []string, begun ...string) []string {
-	gone := slices.Clone(pkgs)
-	for i := 0; i < len(gone); i++ {
-		for _, pkg := range slices.Concat(c.installs[gone[i]].Requires, begun) {
-			subs := subscriptionsTo(pkg, c.subs)
-			cameAlong := len(subs) == 1 && generated(subs[0]) || len(subs) == 0 && slices.Contains(begun, pkg)
-			if !slices.Contains(gone, pkg) && cameAlong && len(c.needing(pkg, gone)) == 0 {
-				gone = append(gone, pkg)
-			}
+	if broken := c.broken(pkgs); len(broken) > 0 {
+		return nil, refusal("removing %s would break other operators; nothing was changed", finding.List(pkgs)).Because(broken...)
+	}
+	for _, pkg := range c.dependantsFirst(pkgs) {
+		departure, err := a.departureOf(ctx, c, pkg, r)
+		if err != nil {
+			return nil, err
 		}
+		out.Operators = append(out.Operators, departure)
 	}
-	return gone[len(pkgs):]
-}
-
-func (c census) broken(pkgs []string) []*finding.Finding {
-	var out []*finding.Finding
-	for _, pkg := range pkgs {
-		for _, d := range c.needing(pkg, pkgs) {
-			f := refusal("%s in namespace %s requires %s", d.CSV, d.Namespace, pkg)
-			switch {
-			case d.Package == "":
-				f.Remedy = "delete that ClusterServiceVersion first"
-			case d.Namespace == c.namespace:
-				f = f.WithRemedy("remove them together with `davit uninstall %s %s -n %s`", d.Package, strings.Join(pkgs, " "), d.Namespace)
-			default:
-				f = f.WithRemedy("first run `davit uninstall %s -n %s`", d.Package, d.Namespace)
-			}
-			out = append(out, f)
-		}
-	}
-	return out
-}
-
-// dependantsFirst orders pkgs so that each can still use its dependencies while it cleans up.
-func (c census) dependantsFirst(pkgs []string) []string {
-	var order []string
-	for left := slices.Clone(pkgs); len(left) > 0; {
-		// In a circle any may go first.
-		i := max(0, slices.IndexFunc(left, func(pkg string) bool { return len(c.needing(pkg, order)) == 0 }))
-		order, left = append(order, left[i]), slices.Delete(left, i, i+1)
-	}
-	return order
+	return out, nil
 }

@@ -27,7 +27,7 @@ const (
 )
 
 // Record is what was installed of one package in one namespace. It outlives
-// the Subscription, its plans and its CSVs, and goes with the namespace.
+// the Subscription, its plans and its CSVs, and goes a while after the last of those.
 type Record struct {
 	Format    int    `json:"format"`
 	Namespace string `json:"namespace"`

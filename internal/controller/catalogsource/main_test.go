@@ -3,6 +3,7 @@ package catalogsource
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"net/http"
 	"os"
@@ -45,6 +46,11 @@ func TestMain(m *testing.M) {
 }
 
 func runTests(m *testing.M) (err error) {
+	// Fuzzing needs no sandbox, and each of its workers would start one.
+	if flag.Parse(); flag.Lookup("test.fuzz").Value.String() != "" {
+		m.Run()
+		return nil
+	}
 	if sandbox, err = sandboxtest.Run(); err != nil {
 		return err
 	}

@@ -46,6 +46,10 @@ func parseRequirement(p catalog.Property) (*test, error) {
 		if err != nil {
 			return nil, err
 		}
+		// Parse stops after the first value.
+		if err := json.Unmarshal(p.Value, &json.RawMessage{}); err != nil {
+			return nil, err
+		}
 		return constraintTest(c)
 	case catalog.PropertyPackageRequired:
 		var wanted catalog.PackageRange

@@ -15,6 +15,7 @@ func (p *parts) setupTenancy(ctx context.Context) error {
 		(&operatorgroup.Controller{Cached: p.cached}).Setup(ctx, p.mgr),
 		(&operatorgroup.Labeller{Cached: p.cached}).Setup(ctx, p.mgr),
 		(&userroles.Controller{Cached: p.cached}).Setup(ctx, p.mgr),
+		(&userroles.Strays{Direct: p.direct}).Setup(p.mgr),
 		(&copies.Controller{Cached: p.cached, Direct: p.direct, Events: p.events, Protected: p.ProtectedNamespaces}).Setup(ctx, p.mgr),
 	)
 }

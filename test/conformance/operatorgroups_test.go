@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	rbacapply "k8s.io/client-go/applyconfigurations/rbac/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/davit/davit/internal/fixture"
@@ -217,6 +218,18 @@ func TestPromotedRolesGoWithACSVThatSkipsItsFinalizer(t *testing.T) {
 	rig.Edit(n, o.Name(), func(c *csv) { metav1.SetMetaDataLabel(&c.ObjectMeta, "olm.copiedFrom", "nowhere") })
 	rig.AwaitGone[csv](n, o.Name())
 	listsWidgets(n, o, a.Name).await(n, false)
+}
+
+// Kubernetes' aggregation makes this request for a role that has just been deleted.
+func TestGroupRoleThatAggregationBringsBackGoes(t *testing.T) {
+	t.Parallel()
+	n := tenant(t)
+	for _, manager := range []string{"kubectl", "clusterrole-aggregation-controller"} {
+		role := rbacapply.ClusterRole("olm.og.gone.view-" + manager).WithRules(rbacapply.PolicyRule().WithAPIGroups("example.com").WithResources("widgets").WithVerbs("get"))
+		n.Must(n.Client.Apply(n.Context(), role, client.FieldOwner(manager)))
+	}
+	rig.AwaitGone[rbacv1.ClusterRole](n, "olm.og.gone.view-clusterrole-aggregation-controller")
+	n.Must(n.Client.Get(n.Context(), client.ObjectKey{Name: "olm.og.gone.view-kubectl"}, &rbacv1.ClusterRole{}))
 }
 
 func Test153_154_RolesForUsers(t *testing.T) {

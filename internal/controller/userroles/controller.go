@@ -138,8 +138,9 @@ func (c *Controller) keep(ctx context.Context, desired *rbacv1.ClusterRole) erro
 	if next == nil {
 		return nil
 	}
-	// Without a lock, so as not to race Kubernetes as it fills in aggregated rules.
-	return client.IgnoreNotFound(c.Cached.Patch(ctx, next, client.MergeFrom(live), client.FieldOwner(apply.FieldManager)))
+	// Without a lock, so as not to race Kubernetes as it fills in aggregated rules. A stray
+	// that has gone meanwhile wakes no namespace, so that error too must bring on another try.
+	return c.Cached.Patch(ctx, next, client.MergeFrom(live), client.FieldOwner(apply.FieldManager))
 }
 
 // update returns live as it must become, or nil if it is in order or is somebody else's.
